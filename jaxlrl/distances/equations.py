@@ -1,0 +1,129 @@
+"""Equations 1 and 7 to 9 of the Lipschitz paper, unchecked and for one pair of models over one support."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlrl.arguments import Array
+from jaxlrl.dp.model import Model
+from jaxlrl.dp.solver import greedy_fixed_point
+from jaxlrl.dp.support import Support
+
+
+class Scale(NamedTuple):
+    """The discount, the accuracy of known pairs, and the range of rewards."""
+
+    gamma: Array
+    epsilon: Array
+    r_min: Array
+    r_max: Array
+
+    @property
+    def largest_distance(self) -> Array:
+        """No two tasks are further apart at any pair (Section 4.3)."""
+        return (self.r_max - self.r_min) * (1 + self.gamma) / (1 - self.gamma)
+
+    def weights(self, values: Array) -> Array:
+        """Returns gamma (V - Vmin). The paper's gamma V is a weight only where rewards are not negative."""
+        return self.gamma * jnp.maximum(values - self.r_min / (1 - self.gamma), 0)
+
+    def slack(self, values: Array) -> Array:
+        """Returns B, what the error of one learned model can add to a distance."""
+        return self.epsilon * (1 + self.weights(values.max()))
+
+
+def model_distance(model: Model, other: Model, weights: Array) -> Array:
+    """Eq. 1: |R - R'| + the sum over s' of weights(s') |T - T'|, as [S, A]."""
+    moved = model.support.expect(jnp.abs(model.probability - other.probability), weights)
+    return jnp.abs(model.reward - other.reward) + moved
+
+
+def model_distance_bound(model: Model, other: Model, values: Array, scale: Scale) -> Array:
+    """Eq. 7: an upper bound [S, A] on Eq. 1 between the true tasks, given an upper bound on V* of one of them.
+
+    The maxima over unknown models are exact, unlike those of Appendix H, which can fall below the true distance.
+    """
+    weights, slack = scale.weights(values), scale.slack(values)
+    outside = _largest_outside(model.support, weights)
+
+    def to_farthest(side: Model) -> Array:
+        # The distance is convex in the unknown row, so the farthest row puts all its mass on one state j.
+        inside = (side.support.spread(weights) * (1 - 2 * side.probability)).max(axis=0)
+        reward = jnp.maximum(side.reward - scale.r_min, scale.r_max - side.reward)
+        return reward + side.expect(weights) + jnp.maximum(inside, outside) + slack
+
+    both = model_distance(model, other, weights) + 2 * slack
+    neither = scale.r_max - scale.r_min + _two_largest(weights)
+    return jnp.where(
+        model.known,
+        jnp.where(other.known, both, to_farthest(model)),
+        jnp.where(other.known, to_farthest(other), neither),
+    )
+
+
+def dissimilarity_bound(
+    gap: Array, model: Model, gamma: Array, epsilon: Array, d_max: Array, start: Array, tol: Array
+) -> Array:
+    """Eq. 8, with `gap` capped at the prior and the result at max(prior) / (1 - gamma).
+
+    Args:
+        gap: [S, A] result of Eq. 7.
+        model: the task whose transitions carry the gap forward.
+        d_max: the prior, a number or [S, A].
+        start: [S] upper bound on the dissimilarity, from which the iteration descends.
+    """
+    gap, cap = jnp.minimum(gap, d_max), jnp.max(d_max) / (1 - gamma)
+
+    def backup(d: Array) -> Array:
+        worst = d.max()
+        return jnp.minimum(gap + gamma * jnp.where(model.known, model.expect(d) + epsilon * worst, worst), cap)
+
+    # Where gamma (1 + epsilon) >= 1 nothing contracts, but every iterate from above is still a bound.
+    rate = gamma * (1 + epsilon)
+    return greedy_fixed_point(backup, start, jnp.where(rate < 1, rate, (9 + gamma) / 10), tol)
+
+
+def directed_bound(
+    mover: Model, other: Model, other_values: Array, scale: Scale, d_max: Array, tol: Array, start: Array | None = None
+) -> Array:
+    """One direction of Eq. 9: distances weighted by one task's values, and carried by the other's transitions."""
+    d_max = jnp.minimum(d_max, scale.largest_distance)
+    if start is None:
+        start = jnp.full(len(other_values), d_max.max() / (1 - scale.gamma))
+    gap = model_distance_bound(mover, other, other_values, scale)
+    return dissimilarity_bound(gap, mover, scale.gamma, scale.epsilon, d_max, start, tol)
+
+
+def source_bound(model: Model, values: Array, source: Model, q: Array, scale: Scale, d_max: Array, tol: Array) -> Array:
+    """Eq. 9: the bound [S, A] on the current task's Q* from one source, whose final table is `q`."""
+    forward = directed_bound(model, source, q.max(axis=1), scale, d_max, tol)
+    reverse = directed_bound(source, model, values, scale, d_max, tol)
+    return q + jnp.minimum(forward, reverse)
+
+
+def _next_level(weights: Array, level: Array) -> Array:
+    return jnp.where(weights < level, weights, -jnp.inf).max()
+
+
+def _two_largest(weights: Array) -> Array:
+    """Returns the largest transition term between two rows: each puts its mass on another state."""
+    if len(weights) == 1:
+        return 0.0
+    top = weights.max()
+    return top + jnp.where((weights == top).sum() > 1, top, _next_level(weights, top))
+
+
+def _largest_outside(support: Support, weights: Array) -> Array:
+    """Returns the largest weight among the states that each successor list lacks, by lowering a level."""
+    if support.successor is None:
+        return -jnp.inf
+    listed = support.spread(weights)
+
+    def lower(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        level, found = carry
+        reached = (listed >= level).sum(axis=0) < (weights >= level).sum()
+        return _next_level(weights, level), jnp.maximum(found, jnp.where(reached, level, -1))
+
+    start = weights.max(), jnp.full(listed.shape[1:], -1, weights.dtype)
+    return jax.lax.while_loop(lambda carry: (carry[0] >= 0) & (carry[1].min() < 0), lower, start)[1]

@@ -1,0 +1,153 @@
+"""Compiles loops as single CPU kernels, and spreads batches of problems over the cores.
+
+XLA's CPU back end dispatches every operation of a loop on its own, unless the loop is marked to be compiled whole.
+The mark and the options that go with it are not stable interfaces, so they live here alone. They change speed only.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from jaxlrl.arguments import is_traced
+
+_CPU_OPTIONS = {
+    # It splits long reductions into windows, which stops them being vectorised.
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    # A whole-loop kernel cannot call out to these library fusions.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+_PARALLEL_SIZE = 100_000  # Batches with fewer numbers than this are not worth a thread.
+
+
+def cores() -> int:
+    """Returns how many cores this process may use."""
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+
+
+def default_devices() -> list[Any]:
+    """Returns the local devices, or only the one that `jax.default_device` has chosen."""
+    chosen = jax.config.jax_default_device
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)
+    return [chosen]
+
+
+def one_kernel(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls `function` so that the CPU back end compiles it, loops and all, as one kernel."""
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+
+    def reading_every_input(consts: list[Any], leaves: list[Any]) -> Any:
+        # JAX 0.10 aborts the process if it simplifies away every use of one of the kernel's inputs.
+        probe = sum(jnp.ravel(x)[:1].astype(bool).sum() for x in (*consts, *leaves))
+        return jax.core.eval_jaxpr(closed.jaxpr, consts, *leaves), probe
+
+    outputs = jax.jit(reading_every_input)(closed.consts, jax.tree.leaves(args))
+    marked = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
+    return jax.tree.unflatten(jax.tree.structure(shapes), jax.lax.optimization_barrier(marked)[0])
+
+
+def call(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls `function` unmarked: the stand-in for `one_kernel`."""
+    return function(*args)
+
+
+class _Program:
+    """A compiled function, built by the first thread that needs it."""
+
+    def __init__(self, *key: Hashable) -> None:
+        self.lock = threading.Lock()
+        self.compiled: Any = None
+
+
+_program = functools.lru_cache(maxsize=256)(_Program)
+_program_lock = threading.Lock()
+
+
+def signature(args: Any) -> tuple[Any, tuple[Any, ...]]:
+    """Returns all that a trace depends on: the structure of `args`, and each leaf's shape and type."""
+    leaves, tree = jax.tree.flatten(args)
+    return tree, tuple((leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf in leaves)
+
+
+def compiled(function: Callable[..., Any], static: Hashable, args: Any, device: Any) -> Any:
+    """Returns `function(static, kernel, *args)` compiled for `device`, once for each set of shapes.
+
+    `kernel` is `one_kernel` on a CPU. Where XLA cannot fit the code in one kernel, and on other devices, it is `call`.
+    """
+    tree, shapes = signature(args)
+    with _program_lock:
+        program = _program(function, static, tree, shapes, device, jax.config.jax_enable_x64)
+    with program.lock:
+        if program.compiled is None:
+            sharding = jax.sharding.SingleDeviceSharding(device)
+            abstract = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=sharding) for shape in shapes])
+
+            def build(kernel: Callable[..., Any], options: dict[str, str] | None) -> Any:
+                return jax.jit(functools.partial(function, static, kernel)).lower(*abstract).compile(options)
+
+            try:
+                program.compiled = build(one_kernel, _CPU_OPTIONS) if device.platform == "cpu" else build(call, None)
+            except jax.errors.JaxRuntimeError:
+                program.compiled = build(call, None)
+    return program.compiled
+
+
+def in_threads(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    """Maps `function` over `items` at once, under the caller's precision."""
+    if len(items) == 1:
+        return [function(items[0])]
+    x64 = jax.config.jax_enable_x64
+
+    def work(item: Any) -> Any:
+        with jax.enable_x64(x64):
+            return function(item)
+
+    with ThreadPoolExecutor(len(items) - 1) as pool:
+        others = pool.map(work, items[1:])
+        return [function(items[0]), *others]
+
+
+def map_problems(solve: Callable[..., Any], batch: Any, shared: Any) -> Any:
+    """Returns `solve(problem, shared)` for each problem along the leading axis of `batch`.
+
+    On a CPU each core takes its share one by one, so no problem waits for a slower one. Elsewhere, and under the
+    caller's own transformations, this is `vmap`.
+    """
+    device = default_devices()[0]
+    if is_traced(batch, shared) or device.platform != "cpu":
+        return _vmapped(solve)(batch, shared)
+    leaves = jax.tree.leaves(batch)
+    total = len(leaves[0])
+    parts = min(cores(), total) if sum(leaf.size for leaf in leaves) > _PARALLEL_SIZE else 1
+    share = -(-total // parts)
+    with jax.ensure_compile_time_eval():
+        batch, shared = jax.device_put((batch, shared), device)
+    program = compiled(_solve_share, (solve, share), (batch, shared, np.int32(0)), device)
+    if parts == 1:
+        return program(batch, shared, np.int32(0))
+    starts = list(range(0, total, share))
+    pieces = in_threads(lambda start: jax.device_get(program(batch, shared, np.int32(start))), starts)
+    return jax.device_put(jax.tree.map(lambda *x: np.concatenate(x)[:total], *pieces), device)
+
+
+@functools.cache
+def _vmapped(solve: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(jax.vmap(solve, in_axes=(0, None)))
+
+
+def _solve_share(static: tuple[Any, int], kernel: Callable[..., Any], batch: Any, shared: Any, start: Any) -> Any:
+    solve, share = static
+
+    def one(index: Any) -> Any:
+        return solve(jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, index, keepdims=False), batch), shared)
+
+    return kernel(lambda first: jax.lax.map(one, first + jnp.arange(share)), start)

@@ -1,0 +1,56 @@
+"""A model of a task that is known on some of its pairs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlrl import arguments
+from jaxlrl.arguments import Array
+from jaxlrl.dp.support import Support
+
+
+class Model(NamedTuple):
+    """Transitions and mean rewards. Entries of unknown pairs are finite and mean nothing."""
+
+    support: Support
+    probability: Array
+    """[K, S, A]"""
+    reward: Array
+    """[S, A]"""
+    known: Array
+    """[S, A] mask"""
+
+    @staticmethod
+    def from_arrays(transitions: Any, rewards: Any, known: Any = None) -> "Model":
+        """Builds a model from transitions [S, A, S], mean rewards [S, A] and a mask [S, A] of known pairs (or all)."""
+        transitions, rewards = arguments.array("transitions", transitions), arguments.array("rewards", rewards)
+        if rewards.ndim != 2 or transitions.shape != (*rewards.shape, len(rewards)):
+            raise ValueError(
+                f"transitions must be [S, A, S] and rewards [S, A], got {transitions.shape} and {rewards.shape}"
+            )
+        known = np.ones(rewards.shape, bool) if known is None else arguments.mask("known", known, rewards.shape)
+        if not arguments.is_traced(transitions, known):
+            check_rows(transitions.sum(-1), transitions.min(-1), known)
+        return Model(Support(), Support().compact(transitions), rewards, known)
+
+    def expect(self, values: Array) -> Array:
+        """Returns the expectation of `values` [S] over the next state, as [S, A]."""
+        return self.support.expect(self.probability, values)
+
+    def backup(self, values: Array, gamma: Array) -> Array:
+        """Returns R + gamma T.V, as [S, A]."""
+        return self.reward + gamma * self.expect(values)
+
+
+def check_rows(total: np.ndarray, least: np.ndarray, used: np.ndarray) -> None:
+    """Refuses used rows that are no distributions, given each row's sum and least entry as [..., S, A]."""
+    bad = used & ~((least >= 0) & (np.abs(total - 1) <= arguments.SUM_TOLERANCE))
+    if bad.any():
+        *batch, state, action = index = arguments.first(bad)
+        total, least = np.broadcast_to(total, bad.shape), np.broadcast_to(least, bad.shape)
+        fault = f"hold the negative probability {least[index]:g}" if least[index] < 0 else f"sum to {total[index]:g}"
+        remedy = "; mark the state as terminal if it has no successor" if total[index] == 0 else ""
+        where = f" in model {tuple(batch)}" if batch else ""
+        raise ValueError(
+            f"transitions of state {state}, action {action}{where} {fault}, but must be a distribution{remedy}"
+        )

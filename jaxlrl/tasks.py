@@ -1,0 +1,168 @@
+"""Task distributions: a finite pool, or a fresh draw for every task."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlrl import arguments
+from jaxlrl.arguments import Array
+from jaxlrl.dp.support import Support
+from jaxlrl.mdp import MDP, Tables
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["support", "probability", "payoff", "start", "terminal", "gamma", "probabilities"],
+    meta_fields=["grid", "given_bounds"],
+)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Tasks(Tables):
+    """A finite task distribution. Its arrays are those of `MDP` behind a leading axis M; `tasks[i]` is an `MDP`."""
+
+    probabilities: Array
+    """[M] chance of drawing each task."""
+    given_bounds: tuple[float, float] | None = None
+
+    @staticmethod
+    def from_mdps(
+        mdps: Iterable[MDP], probabilities: Any = None, *, reward_bounds: tuple[float, float] | None = None
+    ) -> "Tasks":
+        """Pools MDPs with the same states, actions and gamma.
+
+        Args:
+            mdps: the tasks.
+            probabilities: the chance of drawing each; uniform by default.
+            reward_bounds: the range that agents assume for rewards, in place of the default of `reward_bounds`.
+        """
+        mdps = list(mdps)
+        if not mdps:
+            raise ValueError("mdps is empty; a pool needs at least one task")
+        for i, mdp in enumerate(mdps):
+            _check_alike(f"task {i}", mdp, mdps[0], "task 0")
+        chances = np.full(len(mdps), 1 / len(mdps)) if probabilities is None else probabilities
+        chances = arguments.distribution("probabilities (one for each task)", chances, (len(mdps),))
+        chances.flags.writeable = False
+        bounds = None if reward_bounds is None else _checked_bounds(reward_bounds, mdps)
+        return _stack(mdps, _shared_support(mdps), chances, bounds)
+
+    @property
+    def reward_bounds(self) -> tuple[Any, Any]:
+        """The given bounds; else [0, 1] if all rewards lie there; else the smallest interval with them and 0."""
+        return self.given_bounds or super().reward_bounds
+
+    def __len__(self) -> int:
+        return len(self.probability)
+
+    def __getitem__(self, index: int) -> MDP:
+        if not -len(self) <= (i := operator.index(index)) < len(self):
+            raise IndexError(f"task index {i} lies outside the pool of {len(self)} tasks")
+        tables = (self.probability[i], self.payoff[i], self.start[i], self.terminal[i])
+        return MDP(self.support, *tables, self.gamma, self.grid)
+
+    def __iter__(self) -> Iterator[MDP]:
+        return (self[i] for i in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Tasks({len(self)} tasks, {self._summary()})"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class FreshTasks:
+    """A task distribution with no finite pool: every task of every seed is a new draw.
+
+    Args:
+        sample: returns an `MDP`, given a NumPy generator that must be its only source of randomness.
+        reward_bounds: the range of all rewards. It cannot be read off a pool, and every draw is checked against it.
+        same_successors: a promise, checked on every draw, that all tasks have the same possible transitions.
+            Sparse tasks then run on successor lists, in place of dense tables.
+    """
+
+    sample: Callable[[np.random.Generator], MDP]
+    reward_bounds: tuple[float, float] = (0.0, 1.0)
+    same_successors: bool = False
+
+    def __post_init__(self) -> None:
+        _check_alike("the result of sample", self.example, self.example, "")
+        object.__setattr__(self, "reward_bounds", _checked_bounds(self.reward_bounds, [self.example]))
+
+    @functools.cached_property
+    def example(self) -> MDP:
+        """One draw, which fixes the sizes and gamma."""
+        return self.sample(np.random.default_rng(0))
+
+    def draw(self, seed: int, count: int) -> Tasks:
+        """Returns the first `count` tasks that a run with `seed` meets, in order."""
+        mdps = [self.sample(np.random.default_rng([seed, task, 1])) for task in range(count)]
+        for i, mdp in enumerate(mdps):
+            _check_alike(f"task {i} of seed {seed}", mdp, self.example, "the first draw")
+        support = self.example.support if self.same_successors else Support()
+        return _stack(mdps, support, np.full(count, 1 / count), _checked_bounds(self.reward_bounds, mdps))
+
+    def __repr__(self) -> str:
+        return f"FreshTasks(like {self.example!r})"
+
+
+def as_pool(tasks: Any) -> Tasks:
+    """Returns a pool as it is, and an MDP as a pool of one."""
+    if isinstance(tasks, Tasks):
+        return tasks
+    if isinstance(tasks, FreshTasks):
+        raise TypeError("this needs a finite pool of tasks; draw one with tasks.draw(seed, count)")
+    if not isinstance(tasks, MDP):
+        raise TypeError(f"expected an MDP or Tasks, got {type(tasks).__name__}; see MDP.from_arrays, Tasks.from_mdps")
+    if "pool" not in tasks.cache:
+        tables = (tasks.probability[None], tasks.payoff[None], tasks.start[None], tasks.terminal[None])
+        pool = Tasks(tasks.support, *tables, tasks.gamma, tasks.grid, np.ones(1))
+        if arguments.is_traced(pool):
+            return pool
+        tasks.cache["pool"] = pool
+    return tasks.cache["pool"]
+
+
+def _check_alike(name: str, mdp: Any, first: MDP, first_name: str) -> None:
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"{name} must be an MDP, got {type(mdp).__name__}")
+    sizes, expected = (mdp.num_states, mdp.num_actions), (first.num_states, first.num_actions)
+    if sizes != expected:
+        raise ValueError(f"{name} has (states, actions) = {sizes}, but {first_name} has {expected}")
+    if not arguments.is_traced(mdp.gamma, first.gamma) and mdp.gamma != first.gamma:
+        raise ValueError(f"{name} has gamma {mdp.gamma}, but {first_name} has {first.gamma}")
+
+
+def _checked_bounds(bounds: tuple[float, float], mdps: list[MDP]) -> tuple[float, float]:
+    low, high = arguments.reward_bounds(bounds)
+    for i, mdp in enumerate(mdps):
+        if mdp.payoff.min() < low or mdp.payoff.max() > high:
+            paid = f"from {mdp.payoff.min():g} to {mdp.payoff.max():g}"
+            raise ValueError(f"task {i} pays {paid}, outside reward_bounds=({low:g}, {high:g}); widen them")
+    return low, high
+
+
+def _shared_support(mdps: list[MDP]) -> Support:
+    if arguments.is_traced(mdps) or any(mdp.support.successor is None for mdp in mdps):
+        return Support()
+    if all(mdp.support.same_as(mdps[0].support) for mdp in mdps):
+        return mdps[0].support
+    state, action, arrival = np.concatenate([mdp.outcomes()[:3] for mdp in mdps], axis=1)
+    return Support.covering(state, action, arrival, (mdps[0].num_states, mdps[0].num_actions))
+
+
+def _stack(mdps: list[MDP], support: Support, probabilities: Array, bounds: tuple[float, float] | None) -> Tasks:
+    numpy = jax.numpy if arguments.is_traced(mdps) else np
+    mdps = [mdp.on(support) for mdp in mdps]
+    return Tasks(
+        support,
+        numpy.stack([mdp.probability for mdp in mdps]),
+        numpy.stack(numpy.broadcast_arrays(*(mdp.payoff for mdp in mdps))),
+        numpy.stack([mdp.start for mdp in mdps]),
+        numpy.stack([mdp.terminal for mdp in mdps]),
+        mdps[0].gamma,
+        mdps[0].grid if all(mdp.grid == mdps[0].grid for mdp in mdps) else None,
+        probabilities,
+        bounds,
+    )
