@@ -1,0 +1,33 @@
+"""Environments: a grid builder, the papers' task families, random MDPs, and importers."""
+
+from jaxlrl.envs.archives import from_npz, to_npz
+from jaxlrl.envs.goals import corner_goals, four_rooms, lava_world, octogrid, spread_goals, tight_goals
+from jaxlrl.envs.grids import grid
+from jaxlrl.envs.gym import from_gymnasium, to_gymnasium
+from jaxlrl.envs.lipschitz import corridor, heat_map_pair, heat_maps, mazes, negative_transfer, tight, tight_task
+from jaxlrl.envs.maps import from_map
+from jaxlrl.envs.random import random_mdp, random_tasks
+
+__all__ = [
+    "corner_goals",
+    "corridor",
+    "four_rooms",
+    "from_gymnasium",
+    "from_map",
+    "from_npz",
+    "grid",
+    "heat_map_pair",
+    "heat_maps",
+    "lava_world",
+    "mazes",
+    "negative_transfer",
+    "octogrid",
+    "random_mdp",
+    "random_tasks",
+    "spread_goals",
+    "tight",
+    "tight_goals",
+    "tight_task",
+    "to_gymnasium",
+    "to_npz",
+]

@@ -1,0 +1,96 @@
+"""The grid builder behind every grid world."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from jaxlrl import arguments
+from jaxlrl.mdp import MDP, Grid
+
+Cell: TypeAlias = tuple[int, int]
+
+UP, DOWN, LEFT, RIGHT = MOVES = ((0, 1), (0, -1), (-1, 0), (1, 0))
+MAX_CELLS = 1_000_000
+
+
+def grid(
+    width: int,
+    height: int,
+    *,
+    start: Cell | Iterable[Cell] = (1, 1),
+    rewards: Mapping[Cell, float] | None = None,
+    terminal: Iterable[Cell] = (),
+    walls: Iterable[Cell] = (),
+    blocked: Iterable[Cell] = (),
+    slip: float = 0.0,
+    default_reward: float = 0.0,
+    paid_on: str = "arrival",
+    moves: Iterable[Cell] = MOVES,
+    gamma: float = 0.9,
+) -> MDP:
+    """Builds a grid world. Cells are (x, y), from (1, 1) at the bottom left; states count along rows from there.
+
+    Args:
+        start: a cell, or several that are equally likely.
+        rewards: what a cell pays; the others pay `default_reward`.
+        terminal: the cells that end an episode.
+        walls: cells that are no states. A move into a wall or an edge stays put.
+        blocked: walls that still count as states, so that tasks with different walls fit in one pool.
+        slip: the chance of taking one of the two perpendicular moves, evenly.
+        paid_on: "arrival" pays for the cell reached, staying put included; "action" for the cell acted in.
+        moves: the (dx, dy) of each action: up, down, left and right by default.
+    """
+    width, height = arguments.integer("width", width), arguments.integer("height", height)
+    if width * height > MAX_CELLS:
+        raise ValueError(f"a grid may have {MAX_CELLS:,} cells, but {width} x {height} has {width * height:,}")
+    slip = arguments.number("slip", slip, 0, 1)
+    layout, successors = _layout(width, height, _cells("walls", walls), _cells("moves", moves))
+    states = len(layout.cells)
+
+    def mask(name: str, cells: Iterable[Cell]) -> np.ndarray:
+        return np.bincount([layout.state(cell) for cell in _cells(name, cells)], minlength=states) > 0
+
+    here, closed = np.arange(states)[:, None, None], mask("blocked", blocked)
+    successors = np.where(closed[successors] | closed[here], here, successors)
+    paid = np.full(states, arguments.number("default_reward", default_reward, ends="()"))
+    for cell, reward in (rewards or {}).items():
+        paid[layout.state(cell)] = arguments.number(f"the reward of cell {cell}", reward, ends="()")
+    payer = successors if arguments.choice("paid_on", paid_on, ("arrival", "action")) == "arrival" else here
+    starts = mask("start", np.reshape(list(start), (-1, 2)))
+    if not starts.any() or (starts & closed).any():
+        raise ValueError(f"start must name at least one cell, and none that is blocked, got {start!r}")
+    return MDP.from_successors(
+        successors,
+        (1 - slip, slip / 2, slip / 2),
+        np.where(closed[here], 0, paid[payer]),
+        gamma,
+        starts / starts.sum(),
+        mask("terminal", terminal),
+        layout,
+    )
+
+
+def _cells(name: str, cells: Iterable[Cell]) -> tuple[Cell, ...]:
+    listed = np.asarray(list(cells))
+    if listed.size and (listed.shape[1:] != (2,) or listed.dtype.kind not in "iu"):
+        raise ValueError(f"{name} must be a list of (x, y) pairs of whole numbers, got {cells!r}")
+    return tuple((x, y) for x, y in listed.tolist())
+
+
+@functools.lru_cache(maxsize=8)
+def _layout(width: int, height: int, walls: tuple[Cell, ...], moves: tuple[Cell, ...]) -> tuple[Grid, np.ndarray]:
+    """Returns the grid, and [S, A, 3]: where each action leads, and where its two slips do."""
+    free = np.ones((height, width), bool)
+    for x, y in walls:
+        if not (1 <= x <= width and 1 <= y <= height):
+            raise ValueError(f"the wall {(x, y)} lies outside the {width} x {height} grid")
+        free[y - 1, x - 1] = False
+    rows, columns = np.nonzero(free)
+    number = np.where(free, free.cumsum().reshape(free.shape) - 1, -1)
+    steps = np.array([[(dx, dy), (-dy, dx), (dy, -dx)] for dx, dy in moves])
+    xs, ys = columns[:, None, None] + steps[..., 0], rows[:, None, None] + steps[..., 1]
+    reached = np.where((xs >= 0) & (xs < width) & (ys >= 0) & (ys < height), number[ys % height, xs % width], -1)
+    cells = tuple(zip((columns + 1).tolist(), (rows + 1).tolist(), strict=True))
+    return Grid(width, height, cells, moves), np.where(reached < 0, np.arange(len(cells))[:, None, None], reached)
