@@ -1,0 +1,38 @@
+"""Q-learning."""
+
+import jax.numpy as jnp
+
+from jaxlrl import arguments
+from jaxlrl.agents.parts import checked, part
+from jaxlrl.agents.protocol import Put, Setting, State, Step, greedy
+from jaxlrl.arguments import Array
+
+
+@part
+class QLearning:
+    """Epsilon-greedy Q-learning with a constant learning rate. The transferred bound is its initial table.
+
+    Args:
+        learning_rate: the step towards each target.
+        explore: the chance of a uniformly random action.
+    """
+
+    learning_rate: float = 0.1
+    explore: float = 0.1
+
+    def __post_init__(self) -> None:
+        rate = arguments.number("learning_rate", self.learning_rate, 0, 1)
+        checked(self, learning_rate=rate, explore=arguments.number("explore", self.explore, 0, 1))
+
+    def init(self, bound: Array, setting: Setting) -> State:
+        return {"q": bound}
+
+    def act(self, state: State, at: Array, draw: Array) -> Array:
+        # Within either side of `explore` the draw is still uniform, and a random action is a tie among all.
+        explores = draw < self.explore
+        draw = jnp.where(explores, draw, draw - self.explore) / jnp.where(explores, self.explore, 1 - self.explore)
+        return greedy(jnp.where(explores, 0, state["q"][at]), draw)
+
+    def observe(self, state: State, step: Step, setting: Setting) -> State:
+        old = state["q"][step.pair]
+        return {"q": Put(step.pair, old + self.learning_rate * (step.target(state["q"], setting.gamma) - old))}

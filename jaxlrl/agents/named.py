@@ -1,0 +1,82 @@
+"""The papers' agents and ours, each a learner with transfer rules.
+
+`**common` takes `n_known` and `v_max` (see `Agent`) and, for agents built on R-Max, its planning tolerance `tol`.
+"""
+
+import math
+from typing import Any
+
+from jaxlrl.agents.agent import Agent
+from jaxlrl.agents.learners import DelayedQ, QLearning, RMax
+from jaxlrl.agents.transfer import Backup, Lipschitz, MaxQInit, Minimum
+
+
+def rmax(n_known: int = 10, *, tol: float = 0.01, v_max: float | None = None, transfer: Any = None) -> Agent:
+    """R-Max, from Vmax or from the bound of `transfer`."""
+    return Agent(RMax(tol), transfer, n_known, v_max)
+
+
+def maxqinit(
+    p_min: float | None = None, delta: float = 0.1, *, warmup_tasks: int | None = None, **common: Any
+) -> Agent:
+    """R-Max with `transfer.MaxQInit`."""
+    return rmax(transfer=MaxQInit(p_min, delta, warmup_tasks), **common)
+
+
+def lrmax(
+    d_max: Any = math.inf,
+    epsilon: float = 0.01,
+    max_sources: int | None = None,
+    *,
+    online: bool = False,
+    p_min: float | None = None,
+    delta: float = 0.1,
+    warmup_tasks: int | None = None,
+    tol: float = 0.01,
+    **common: Any,
+) -> Agent:
+    """Lipschitz R-Max: R-Max with `transfer.Lipschitz`. With no prior and no online estimate, it is R-Max."""
+    rule = Lipschitz(d_max, epsilon, tol, online, p_min, delta, warmup_tasks, max_sources)
+    return rmax(transfer=rule, tol=tol, **common)
+
+
+def lrmaxqinit(
+    d_max: Any = math.inf,
+    epsilon: float = 0.01,
+    max_sources: int | None = None,
+    *,
+    online: bool = False,
+    p_min: float | None = None,
+    delta: float = 0.1,
+    warmup_tasks: int | None = None,
+    tol: float = 0.01,
+    **common: Any,
+) -> Agent:
+    """R-Max with the minimum of `transfer.Lipschitz` and `transfer.MaxQInit`."""
+    lipschitz = Lipschitz(d_max, epsilon, tol, online, p_min, delta, warmup_tasks, max_sources)
+    return rmax(transfer=Minimum((lipschitz, MaxQInit(p_min, delta, warmup_tasks))), tol=tol, **common)
+
+
+def backup_rmax(
+    d_max: Any = None,
+    epsilon: float = 0.01,
+    *,
+    p_min: float | None = None,
+    delta: float = 0.1,
+    warmup_tasks: int | None = None,
+    tol: float = 0.01,
+    **common: Any,
+) -> Agent:
+    """R-Max with `transfer.Backup`. `d_max` must bound `distances.d_plus`; without it, the prior is estimated online."""
+    rule = Backup(math.inf if d_max is None else d_max, epsilon, tol, d_max is None, p_min, delta, warmup_tasks)
+    return rmax(transfer=rule, tol=tol, **common)
+
+
+def q_learning(learning_rate: float = 0.1, explore: float = 0.1, *, transfer: Any = None, **common: Any) -> Agent:
+    """Q-learning, from Vmax or from the bound of `transfer`."""
+    return Agent(QLearning(learning_rate, explore), transfer, **common)
+
+
+def delayed_q(m: int = 5, epsilon1: float = 0.001, *, transfer: Any = None, **common: Any) -> Agent:
+    """Delayed Q-learning, from Vmax or from the bound of `transfer`."""
+    return Agent(DelayedQ(m, epsilon1), transfer, **common)

@@ -1,0 +1,87 @@
+"""The backup bound, which is this library's own and in neither paper."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxlrl.agents.parts import part
+from jaxlrl.agents.protocol import Experience, Setting
+from jaxlrl.agents.transfer.sources import PriorRule, Sources
+from jaxlrl.arguments import Array
+from jaxlrl.dp.model import Model
+from jaxlrl.dp.solver import greedy_fixed_point
+
+
+class Memory(NamedTuple):
+    probability: Array
+    """[K, S, A] mean over the sources that know each pair."""
+    reward: Array
+    """[S, A] likewise."""
+    count: Array
+    """[S, A] how many sources know each pair."""
+    lowest_q: Array
+    """[S, A] minimum of the sources' Q."""
+    sources: Sources | None
+    estimate: Array | None
+    """[S, A] online estimate of the prior, for which alone the sources are kept."""
+
+
+@part
+class Backup(PriorRule):
+    """Backs the current values up through the sources' mean model, and adds the prior once a step.
+
+        Q = R + gamma T.V                                                        on known pairs
+        Q = min(Q_i + p / (1 - gamma) for each source i, R' + gamma T'.V + p + b)  elsewhere
+
+    (R', T') is the mean over the sources that know the pair, V = max_a Q and b = epsilon (1 + gamma max V / 2).
+    The prior p need only bound `distances.d_plus`. The settings are those of `PriorRule`.
+    """
+
+    def init(self, setting: Setting) -> Memory:
+        probability = jnp.zeros((setting.support.slots(setting.num_states), *setting.shape), setting.gamma.dtype)
+        online = (Sources.empty(setting.num_tasks - 1, setting), setting.table(0)) if self.online else (None, None)
+        return Memory(probability, setting.table(0), setting.table(0), setting.table(jnp.inf), *online)
+
+    def bound(self, memory: Memory, setting: Setting) -> Array:
+        return memory.lowest_q + self.prior(memory.estimate, setting).max() / (1 - setting.gamma)
+
+    def remember(self, memory: Memory, experience: Experience, setting: Setting) -> Memory:
+        model, sources, estimate = experience.model, memory.sources, memory.estimate
+        if sources is not None:
+
+            def gain(one: Model, other: Model, values: Array) -> Array:
+                signed = one.backup(values, setting.gamma) - other.backup(values, setting.gamma)
+                return jnp.where(one.known & other.known, signed + 2 * self._slack(values, setting), jnp.inf)
+
+            estimate = self.raise_estimate(estimate, sources, experience, setting, gain)
+            sources = sources.add(experience, setting)
+        count = memory.count + model.known
+        share = model.known / jnp.maximum(count, 1)
+        probability = memory.probability + share * (model.probability - memory.probability)
+        reward = memory.reward + share * (model.reward - memory.reward)
+        return Memory(probability, reward, count, jnp.minimum(memory.lowest_q, experience.q), sources, estimate)
+
+    def begin(self, memory: Memory, setting: Setting) -> Array:
+        """Returns [S]: the values from which the next solve starts."""
+        return jnp.minimum(self.bound(memory, setting), setting.v_max).max(axis=1)
+
+    def active(self, memory: Memory, experience: Experience, setting: Setting) -> Array:
+        return (setting.finished > 0) & jnp.isfinite(self.prior(memory.estimate, setting).min())
+
+    def refine(self, memory: Memory, scratch: Array, experience: Experience, setting: Setting) -> tuple[Array, Array]:
+        model, known = experience.model, experience.model.known
+        margin = jnp.where(memory.count > 0, self.prior(memory.estimate, setting), jnp.inf)
+        margin += self._slack(scratch, setting)
+        merged = model._replace(
+            probability=jnp.where(known, model.probability, memory.probability),
+            reward=jnp.where(known, model.reward, memory.reward + margin),
+        )
+        ceiling = jnp.where(known, setting.v_max, experience.bound)
+        q = greedy_fixed_point(
+            lambda v: jnp.minimum(merged.backup(v, setting.gamma), ceiling), scratch, setting.gamma, self.tol
+        )
+        return q.max(axis=1), q
+
+    def _slack(self, values: Array, setting: Setting) -> Array:
+        """Returns b. An error of epsilon in L1 norm moves an expectation by at most epsilon / 2 times its range."""
+        return self.epsilon * (1 + self.scale(setting).weights(values.max()) / 2)

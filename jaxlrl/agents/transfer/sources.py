@@ -1,0 +1,119 @@
+"""What the model-based rules share: a store of finished tasks, and a prior that may be estimated from them."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlrl import arguments, theory
+from jaxlrl.agents.parts import checked, part
+from jaxlrl.agents.protocol import Experience, Setting
+from jaxlrl.agents.transfer.maxqinit import check_warmup, rarest
+from jaxlrl.arguments import Array
+from jaxlrl.distances.bounds import prior
+from jaxlrl.distances.equations import Scale
+from jaxlrl.dp.model import Model
+from jaxlrl.tasks import FreshTasks, Tasks
+
+
+class Sources(NamedTuple):
+    """The models and final tables of the first M tasks, behind a leading axis."""
+
+    probability: Array
+    reward: Array
+    known: Array
+    q: Array
+
+    @staticmethod
+    def empty(capacity: int, setting: Setting) -> "Sources":
+        table = jnp.zeros((max(capacity, 1), *setting.shape), setting.gamma.dtype)
+        slots = setting.support.slots(setting.num_states)
+        return Sources(jnp.zeros((len(table), slots, *setting.shape), table.dtype), table, table > 0, table)
+
+    def add(self, experience: Experience, setting: Setting) -> "Sources":
+        """Returns the store with the task that has just ended, if there is room."""
+        new = (*experience.model[1:], experience.q)
+        return Sources(*(old.at[setting.finished].set(x, mode="drop") for old, x in zip(self, new, strict=True)))
+
+    def get(self, i: Array, setting: Setting) -> tuple[Model, Array]:
+        """Returns the model and the Q of one task."""
+        return Model(setting.support, self.probability[i], self.reward[i], self.known[i]), self.q[i]
+
+
+@part
+class PriorRule:
+    """The settings of a rule that rests on a prior distance between tasks.
+
+    Args:
+        d_max: the prior, a number or an [S, A] table.
+        epsilon: the accuracy assumed of known pairs.
+        tol: the largest error of a solve.
+        online: also estimate the prior for each pair from finished tasks (Section 4.3), and use the smaller.
+        p_min: for `online`, the least probability of any task; by default the pool's.
+        delta: for `online`, the accepted chance that the estimate starts too early (Prop. 8).
+        warmup_tasks: for `online`, how many tasks to finish first, in place of Prop. 8's number.
+    """
+
+    d_max: Any = math.inf
+    epsilon: float = 0.01
+    tol: float = 0.01
+    online: bool = False
+    p_min: float | None = None
+    delta: float = 0.1
+    warmup_tasks: int | None = None
+    needs_model: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_warmup(self)
+        checked(
+            self,
+            d_max=prior(self.d_max),
+            epsilon=arguments.number("epsilon", self.epsilon, 0, ends="[)"),
+            tol=arguments.number("tol", self.tol, 1e-12, ends="[)"),
+            online=arguments.flag("online", self.online),
+        )
+
+    def prepare(self, tasks: Tasks | FreshTasks) -> Self:
+        example = tasks.example if isinstance(tasks, FreshTasks) else tasks
+        prior(self.d_max, (example.num_states, example.num_actions))
+        warmup = None
+        if self.online:
+            if self.warmup_tasks == 1:
+                raise ValueError("an online estimate compares tasks, so warmup_tasks must be at least 2")
+            warmup = self.warmup_tasks or theory.estimate_tasks(min(rarest(self.p_min, tasks), 0.5), self.delta)
+        return dataclasses.replace(self, p_min=None, warmup_tasks=warmup)
+
+    @property
+    def per_pair(self) -> bool:
+        """Whether the prior is a table."""
+        return self.online or np.ndim(self.d_max) > 0
+
+    def scale(self, setting: Setting) -> Scale:
+        return Scale(setting.gamma, self.epsilon, setting.r_min, setting.r_max)
+
+    def prior(self, estimate: Array | None, setting: Setting) -> Array:
+        """Returns the prior in force: the given one, or the estimate once it has started and where it is smaller."""
+        if not self.online:
+            return jnp.asarray(self.d_max)
+        return jnp.minimum(self.d_max, jnp.where(setting.finished >= self.warmup_tasks, estimate, jnp.inf))
+
+    def raise_estimate(
+        self, estimate: Array, sources: Sources, experience: Experience, setting: Setting, gap: Callable[..., Array]
+    ) -> Array:
+        """Returns the estimate after a task, given `gap(model, other, values of model)` for an ordered pair of tasks.
+
+        A pair unknown in a warm-up task keeps its worst case. Later tasks explore less because they transfer, so they
+        count only where both models are known; otherwise transfer would undo itself.
+        """
+
+        def compare(i: Array, estimate: Array) -> Array:
+            source, q = sources.get(i, setting)
+            both = gap(experience.model, source, experience.v), gap(source, experience.model, q.max(axis=1))
+            counts = (setting.finished < self.warmup_tasks) | (source.known & experience.model.known)
+            return jnp.where(counts, jnp.maximum(estimate, jnp.maximum(*both)), estimate)
+
+        return jax.lax.fori_loop(0, setting.finished, compare, estimate)

@@ -1,0 +1,70 @@
+"""Rules that start every task from the same table."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlrl import arguments
+from jaxlrl.agents.parts import checked, part
+from jaxlrl.agents.protocol import Experience, Setting
+from jaxlrl.arguments import Array
+from jaxlrl.jumpstart import average_q
+from jaxlrl.planning import value_iteration
+from jaxlrl.tasks import Tasks, as_pool
+
+
+class _Forgetful:
+    def init(self, setting: Setting) -> None:
+        return None
+
+    def bound(self, memory: None, setting: Setting) -> Array:
+        return setting.table(setting.v_max)
+
+    def remember(self, memory: None, experience: Experience, setting: Setting) -> None:
+        return None
+
+
+@part
+class Vmax(_Forgetful):
+    """No transfer: every task starts from Vmax."""
+
+
+@part
+class Table(_Forgetful):
+    """Every task starts from `q`, a number or an [S, A] table."""
+
+    q: Any
+
+    def __post_init__(self) -> None:
+        checked(self, q=arguments.array("q", self.q))
+
+    def bound(self, memory: None, setting: Setting) -> Array:
+        if self.q.shape not in ((), setting.shape):
+            raise ValueError(f"the table q has shape {self.q.shape}, but the tasks have (S, A) = {setting.shape}")
+        return setting.table(self.q)
+
+
+@part
+class Zero(_Forgetful):
+    """Every task starts from 0."""
+
+    def prepare(self, tasks: Tasks) -> Table:
+        return Table(0.0)
+
+
+@part
+class AverageQ(_Forgetful):
+    """Every task starts from Q* of the pool's average MDP. It is an oracle, and no upper bound."""
+
+    def prepare(self, tasks: Tasks) -> Table:
+        return Table(average_q(tasks))
+
+
+@part
+class PoolMaximum(_Forgetful):
+    """UO(M, Q*) of the MaxQInit paper: the maximum of the true Q* over the pool. It is an oracle."""
+
+    def prepare(self, tasks: Tasks) -> Table:
+        pool = as_pool(tasks)
+        q, _, error = map(np.asarray, value_iteration(pool))
+        return Table((q + error[:, None, None])[pool.probabilities > 0].max(axis=0))

@@ -1,0 +1,192 @@
+"""One run within one task, as pure functions. The drivers decide only in which order to call them."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlrl.agents.agent import Agent, Event, Mind
+from jaxlrl.agents.protocol import Put, Setting, State, Step, apply
+from jaxlrl.arguments import Array
+from jaxlrl.engine import draws, records
+from jaxlrl.engine.draws import Stream
+from jaxlrl.engine.world import World
+
+
+class Plan(NamedTuple):
+    """The sizes of a lifetime, and what to record. Each plan compiles anew."""
+
+    num_tasks: int
+    episodes: int
+    horizon: int
+    bin_size: int = 1
+    restart: bool = False
+    diagnostics: bool = False
+    audit: bool = False
+    trajectory: bool = False
+
+
+class Job(NamedTuple):
+    """The numbers that set one run apart from the others in its batch."""
+
+    agent: Agent
+    seed: Array
+    order: Array
+    """[tasks] indices into the world."""
+    gamma: Array
+    r_min: Array
+    r_max: Array
+
+
+class Clock(NamedTuple):
+    """Where a run stands."""
+
+    episode: Array
+    step: Array
+    state: Array
+    discount: Array
+    discounted_return: Array
+    reward: Array
+    event: Event
+    pending: Array
+    """Whether `event` is yet to be handled."""
+
+
+class Run(NamedTuple):
+    """A run within a task. `tables` holds the agent's state as "mind", and the records beside it."""
+
+    tables: State
+    clock: Clock
+
+
+@dataclasses.dataclass(frozen=True)
+class Life:
+    """What stays fixed while a run is in its task number `task`."""
+
+    plan: Plan
+    world: World
+    job: Job
+    task: Array
+    memory: Any = None
+
+    @functools.cached_property
+    def mind(self) -> Mind:
+        agent, _, _, gamma, r_min, r_max = self.job
+        sizes = (*self.world.thresholds.shape[1:3], self.plan.num_tasks, self.task)
+        return Mind(agent, self.memory, Setting(*sizes, gamma, r_min, r_max, agent.v_max, self.world.support))
+
+    @property
+    def index(self) -> Array:
+        """The task's place in the world."""
+        return self.job.order[self.task]
+
+    def first_memory(self) -> Any:
+        return jax.tree.map(jnp.asarray, self.job.agent.transfer.init(self.mind.setting))
+
+    def begin(self) -> Run:
+        """Starts the task, with an empty event pending so that a rule can refine its bound before the first step."""
+        keep_model = self.plan.diagnostics or self.plan.trajectory
+        mind = self.mind.begin(keep_model=keep_model, has_terminal=self.world.terminal is not None)
+        zero, no, nothing = jnp.uint32(0), jnp.bool_(False), jnp.zeros_like(self.job.gamma)
+        tables = {"mind": mind, "returns": jnp.zeros((self.plan.episodes, 2), nothing.dtype)}
+        if self.plan.trajectory:
+            tables["trajectory"] = records.empty_trajectory(self.plan.episodes * self.plan.horizon, nothing.dtype)
+        if self.plan.diagnostics:
+            tables["updates"] = records.empty_updates(self.mind, mind)
+        start, event = self._start(zero, Stream.FIRST_START), Event(zero, zero, zero, no, no)
+        return Run(tables, Clock(zero, zero, start, nothing + 1, nothing, nothing, event, jnp.bool_("tally" in mind)))
+
+    def playing(self, clock: Clock) -> Array:
+        """Tells whether the task has steps left, and no event waits."""
+        return (clock.episode < self.plan.episodes) & ~clock.pending
+
+    def unfinished(self, run: Run) -> Array:
+        return (run.clock.episode < self.plan.episodes) | run.clock.pending | ~self.settled(run)
+
+    def step(self, run: Run, forced: Array | None = None) -> tuple[State, Clock]:
+        """Takes one step, with the `forced` action unless that is negative. The tables' changes wait for `commit`."""
+        clock, mind, time = run.clock, run.tables["mind"], self.time(run.clock)
+        for_action, for_move = draws.uniforms(self.job.seed, self.task, time, Stream.STEP)
+        action = self.job.agent.learner.act(mind["learner"], clock.state, for_action)
+        action = jnp.asarray(action if forced is None else jnp.where(forced < 0, action, forced)).astype(jnp.uint32)
+        slot, arrival, reward, terminal = self.world.move(self.index, clock.state, action, for_move)
+        step = Step(clock.state, action, reward, arrival, terminal, time + 1)
+        learned, event = self.mind.observe(mind, step, slot)
+
+        earned = clock.discounted_return + clock.discount * reward, clock.reward + reward
+        changes = {"mind": learned, "returns": Put((clock.episode,), jnp.stack(earned))}
+        if self.plan.trajectory:
+            changes["trajectory"] = records.trajectory_entry(step)
+        over = (clock.step + 1 == self.plan.horizon) | (terminal & (not self.plan.restart))
+        return changes, Clock(
+            clock.episode + over,
+            jnp.where(over, 0, clock.step + 1),
+            jnp.where(over | terminal, self._start(time, Stream.RESTART), arrival),
+            jnp.where(over, 1, clock.discount * self.job.gamma),
+            jnp.where(over, 0, earned[0]),
+            jnp.where(over, 0, earned[1]),
+            event,
+            event.new_pair | event.new_terminal,
+        )
+
+    def commit(self, run: Run, changes: State, live: Array) -> Run:
+        return Run(apply(run.tables, changes, live), run.clock)
+
+    def learn(self, run: Run) -> Run:
+        """The first part of handling an event: the model grows."""
+        mind = self.mind.learn(run.tables["mind"], self._event(run.clock))
+        run = self._with_mind(run, mind)
+        if not self.plan.diagnostics:
+            return run
+        entry = records.update_entry(self.mind, mind, run.tables["updates"], self.time(run.clock))
+        return self.commit(run, {"updates": entry}, run.clock.pending)
+
+    def must_refine(self, run: Run) -> Array:
+        return run.clock.pending & self.mind.can_refine(run.tables["mind"])
+
+    def refine(self, run: Run, live: Array) -> Run:
+        """The second part: the transfer rule lowers the bound, from the values of the previous solve."""
+        return self._with_mind(run, self.mind.refine(run.tables["mind"], live))
+
+    def replan(self, run: Run) -> Run:
+        """The last part: a planner backs up what changed. It then sweeps until it is settled."""
+        if self.job.agent.plans:
+            run = self._with_mind(run, self.mind.replan(run.tables["mind"], self._event(run.clock)))
+        return Run(run.tables, run.clock._replace(pending=jnp.bool_(False)))
+
+    def settled(self, run: Run) -> Array:
+        return self.mind.settled(run.tables["mind"])
+
+    def sweep(self, run: Run, live: Array) -> Run:
+        return self._with_mind(run, self.mind.sweep(run.tables["mind"], live))
+
+    def end(self, run: Run) -> tuple[Any, State]:
+        """Returns the memory for the next task, and this task's records."""
+        experience = self.mind.final_experience(run.tables["mind"])
+        found = records.binned_returns(run.tables["returns"], self.plan.bin_size)
+        found["sound"] = ~jnp.isnan(experience.q).any()
+        if self.plan.trajectory:
+            found |= records.trajectory(run.tables["trajectory"], self.plan.episodes)
+        if self.plan.diagnostics:
+            found |= records.updates(run.tables["updates"])
+        if self.world.optimal_q is not None and self.world.error is not None:
+            experience = experience._replace(optimal_q=self.world.optimal_q[self.index] + self.world.error[self.index])
+            if self.plan.audit:
+                found |= records.audit(experience, self.world.error[self.index], self.mind.setting)
+        return self.job.agent.transfer.remember(self.memory, experience, self.mind.setting), found
+
+    def time(self, clock: Clock) -> Array:
+        """Counts steps within the task, and skips those left over when an episode ends early."""
+        return clock.episode * jnp.uint32(self.plan.horizon) + clock.step
+
+    def _start(self, time: Array, stream: Stream) -> Array:
+        return self.world.first_state(self.index, draws.uniforms(self.job.seed, self.task, time, stream)[0])
+
+    def _event(self, clock: Clock) -> Event:
+        event = clock.event
+        return event._replace(new_pair=event.new_pair & clock.pending, new_terminal=event.new_terminal & clock.pending)
+
+    def _with_mind(self, run: Run, mind: State) -> Run:
+        return Run(run.tables | {"mind": mind}, run.clock)

@@ -1,0 +1,92 @@
+"""What a run records of each task. Apart from the returns, nothing is compiled unless it is asked for."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxlrl.agents.agent import Mind
+from jaxlrl.agents.protocol import Experience, Put, Setting, State, Step
+from jaxlrl.arguments import Array
+
+_AUDIT_ROUNDING = 1e-5  # Of the range of values: a bound that is lower by less is equal to Q*.
+
+
+def dimensions(name: str) -> tuple[str, ...]:
+    """Returns the axes of a record, after those of the run and the task."""
+    if name in ("discounted_return", "reward"):
+        return ("episode",)
+    if name.startswith("step_"):
+        return ("episode", "step")
+    if name == "violation":
+        return ("state",)
+    scalars = ("sound", "violation_rate", "violation_depth", "looseness", "q_violation_rate", "q_violation_depth")
+    return () if name in scalars else ("update",)
+
+
+def binned_returns(returns: Array, bin_size: int) -> State:
+    """Returns the mean of each bin of episodes, from [episodes, 2]."""
+    bins = returns.reshape(-1, bin_size, 2)
+    mean = bins.mean(axis=1)
+    if bin_size > 1:
+        # A second pass recovers what a long float32 sum loses.
+        mean += (bins - mean[:, None]).mean(axis=1)
+    return {"discounted_return": mean[:, 0], "reward": mean[:, 1]}
+
+
+def empty_trajectory(steps: int, dtype: Any) -> State:
+    """Steps that an episode never takes, because it ends early, keep -1 and NaN."""
+    none = jnp.full(steps, -1, jnp.int32)
+    return {"state": none, "action": none, "next_state": none, "reward": jnp.full(steps, jnp.nan, dtype)}
+
+
+def trajectory_entry(step: Step) -> State:
+    return {name: Put((step.time - 1,), getattr(step, name)) for name in ("state", "action", "next_state", "reward")}
+
+
+def trajectory(tables: State, episodes: int) -> State:
+    return {f"step_{name}": table.reshape(episodes, -1) for name, table in tables.items()}
+
+
+def empty_updates(mind: Mind, state: State) -> State:
+    """Entry 0 is the start of the task. Each later one makes at least one more pair known."""
+    entries = mind.setting.num_states * mind.setting.num_actions + 1
+    names = jax.eval_shape(lambda: _measures(mind, state, jnp.uint32(0)))
+    return {"count": jnp.uint32(0), "values": {name: jnp.full(entries, jnp.nan, float) for name in names}}
+
+
+def update_entry(mind: Mind, state: State, tables: State, time: Array) -> State:
+    values = {name: Put((tables["count"],), value) for name, value in _measures(mind, state, time).items()}
+    return {"count": tables["count"] + 1, "values": values}
+
+
+def updates(tables: State) -> State:
+    return tables["values"]
+
+
+def _measures(mind: Mind, state: State, time: Array) -> State:
+    experience = mind.experience(state)
+    own = {"update_step": time, "pairs_known": experience.model.known.sum()}
+    return own | mind.agent.transfer.diagnose(mind.memory, experience, mind.setting)
+
+
+def audit(experience: Experience, error: Array, setting: Setting) -> State:
+    """Compares the bound and the learner's table with Q*, which `experience.optimal_q` exceeds by 0 to 2 `error`.
+
+    The bound only falls within a task, so its last value shows every violation that it made.
+    """
+    allowance = 2 * error + _AUDIT_ROUNDING * (setting.v_max - setting.v_min)
+
+    def shortfall(table: Array) -> Array:
+        below = experience.optimal_q - table
+        return jnp.where(below > allowance, below - error, 0)
+
+    bound, own = shortfall(experience.bound), shortfall(experience.q)
+    return {
+        "violation": bound.max(axis=1),
+        "violation_rate": (bound > 0).mean(),
+        "violation_depth": bound.max(),
+        "looseness": jnp.maximum(experience.bound - experience.optimal_q, 0).mean(),
+        "q_violation_rate": (own > 0).mean(),
+        "q_violation_depth": own.max(),
+    }
