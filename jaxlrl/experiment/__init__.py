@@ -1,0 +1,1 @@
+"""Experiments: their definition, their batches on devices and clusters, and their store."""
