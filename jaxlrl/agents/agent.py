@@ -111,7 +111,7 @@ class Mind:
         if has_terminal:
             state["terminal"] = jnp.zeros(setting.num_states, bool)
         if self.agent.refines:
-            state["scratch"] = rule.begin(self.memory, setting)
+            state["scratch"] = jax.tree.map(jnp.asarray, rule.begin(self.memory, setting))
         return state
 
     def observe(self, state: State, step: Step, slot: Array) -> tuple[State, Event]:
@@ -135,7 +135,7 @@ class Mind:
     def can_refine(self, state: State) -> Array:
         return self.agent.transfer.active(self.memory, self.experience(state), self.setting)
 
-    def refine(self, state: State, live: Array) -> State:
+    def refine(self, state: State) -> State:
         """Lowers the bound on unknown pairs, and hands it to the learner."""
         learner, experience = self.agent.learner, self.experience(state)
         scratch, bound = self.agent.transfer.refine(self.memory, state["scratch"], experience, self.setting)
@@ -144,8 +144,8 @@ class Mind:
             lowered = learner.tighten(state["learner"], bound, experience.model)
         else:
             lowered = {"q": jnp.where(experience.model.known, experience.q, jnp.minimum(experience.q, bound))}
-        scratch = jax.tree.map(lambda new, old: jnp.where(live, new, old), scratch, state["scratch"])
-        return apply(state, {"bound": bound, "learner": lowered}, live) | {"scratch": scratch}
+        scratch = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), scratch, state["scratch"])
+        return apply(state, {"bound": bound, "learner": lowered}) | {"scratch": scratch}
 
     def replan(self, state: State, event: Event) -> State:
         """Lets a planner back up the states that the event touched."""

@@ -1,9 +1,9 @@
 """What a learner and a transfer rule see and return. Both are written for one run, with no batch axis."""
 
-import functools
 import itertools
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+import jax
 import jax.numpy as jnp
 
 from jaxlrl.arguments import Array
@@ -52,7 +52,7 @@ class Step(NamedTuple):
     terminal: Array
     """Whether the next state is terminal. The end of an episode's time is not."""
     time: Array
-    """Rises with every step of a task, from 1."""
+    """Counts the steps of a task, from 1."""
 
     @property
     def pair(self) -> tuple[Array, Array]:
@@ -158,7 +158,10 @@ def largest(row: Array) -> Array:
     """Returns the maximum of one row of Q."""
     if len(row) > _UNROLLED:
         return row.max()
-    return functools.reduce(lambda a, b: jnp.where(a > b, a, b), list(row))
+    values = list(row)
+    while len(values) > 1:
+        values = [*values[2:], jnp.where(values[0] > values[1], values[0], values[1])]
+    return values[0]
 
 
 def greedy(row: Array, draw: Array) -> Array:
@@ -168,7 +171,8 @@ def greedy(row: Array, draw: Array) -> Array:
         ranks = jnp.where(jnp.tri(len(row), dtype=bool), best, 0).sum(axis=1)
         return (ranks[:-1] <= jnp.minimum(draw * ranks[-1], ranks[-1] - 1)).sum()
     ranks = list(itertools.accumulate(best))
-    chosen = jnp.minimum((draw * ranks[-1]).astype(jnp.int32), ranks[-1] - 1)
+    # floor(draw * ties) in integers, so that no conversion has to wait for the row.
+    chosen = (jnp.minimum(draw * 2**24, 2**24 - 1).astype(jnp.int32) * ranks[-1]) >> 24
     return sum(((rank <= chosen).astype(jnp.int32) for rank in ranks[:-1]), jnp.int32(0))
 
 
@@ -178,8 +182,11 @@ def apply(state: State, changes: State, live: Array = True) -> State:
     def changed(old: Any, change: Any) -> Any:
         if isinstance(change, Put):
             at = [jnp.asarray(i).astype(jnp.uint32) for i in change.at]
+            if live is True:
+                value = jnp.broadcast_to(change.value, (1,) * len(at) + old.shape[len(at) :]).astype(old.dtype)
+                return jax.lax.dynamic_update_slice(old, value, at + [jnp.uint32(0)] * (old.ndim - len(at)))
             # A write past the end of a table is dropped.
-            at[0] = at[0] if live is True else jnp.where(live, at[0], len(old))
+            at[0] = jnp.where(live, at[0], len(old))
             return old.at[tuple(at)].set(jnp.asarray(change.value).astype(old.dtype), mode="drop")
         if isinstance(change, dict):
             return apply(old, change, live)
@@ -187,3 +194,15 @@ def apply(state: State, changes: State, live: Array = True) -> State:
         return new if live is True else jnp.where(live, new, old)
 
     return state | {name: changed(state[name], change) for name, change in changes.items()}
+
+
+def no_changes(state: State, shapes: State) -> State:
+    """Returns changes of the given shapes that leave `state` as it is."""
+
+    def same(old: Any, change: Any) -> Any:
+        if isinstance(change, Put):
+            first = old[(0,) * len(change.at)]
+            return Put(tuple(jnp.zeros((), i.dtype) for i in change.at), first.astype(change.value.dtype))
+        return no_changes(old, change) if isinstance(change, dict) else old.astype(change.dtype)
+
+    return {name: same(state[name], change) for name, change in shapes.items()}

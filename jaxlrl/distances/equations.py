@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxlrl.arguments import Array
 from jaxlrl.dp.model import Model
-from jaxlrl.dp.solver import greedy_fixed_point
+from jaxlrl.dp.solver import greedy_fixed_point, when
 from jaxlrl.dp.support import Support
 
 
@@ -44,22 +44,7 @@ def model_distance_bound(model: Model, other: Model, values: Array, scale: Scale
 
     The maxima over unknown models are exact, unlike those of Appendix H, which can fall below the true distance.
     """
-    weights, slack = scale.weights(values), scale.slack(values)
-    outside = _largest_outside(model.support, weights)
-
-    def to_farthest(side: Model) -> Array:
-        # The distance is convex in the unknown row, so the farthest row puts all its mass on one state j.
-        inside = (side.support.spread(weights) * (1 - 2 * side.probability)).max(axis=0)
-        reward = jnp.maximum(side.reward - scale.r_min, scale.r_max - side.reward)
-        return reward + side.expect(weights) + jnp.maximum(inside, outside) + slack
-
-    both = model_distance(model, other, weights) + 2 * slack
-    neither = scale.r_max - scale.r_min + _two_largest(weights)
-    return jnp.where(
-        model.known,
-        jnp.where(other.known, both, to_farthest(model)),
-        jnp.where(other.known, to_farthest(other), neither),
-    )
+    return jnp.minimum(_both_known(model, other, values, scale), _one_unknown(model, other, values, scale))
 
 
 def dissimilarity_bound(
@@ -91,7 +76,12 @@ def directed_bound(
     d_max = jnp.minimum(d_max, scale.largest_distance)
     if start is None:
         start = jnp.full(len(other_values), d_max.max() / (1 - scale.gamma))
-    gap = model_distance_bound(mover, other, other_values, scale)
+    # An unknown reward alone is half the range of rewards away, so a prior below that caps all but the known pairs.
+    gap = when(
+        d_max.max() > (scale.r_max - scale.r_min) / 2,
+        lambda gap: jnp.minimum(gap, _one_unknown(mover, other, other_values, scale)),
+        _both_known(mover, other, other_values, scale),
+    )
     return dissimilarity_bound(gap, mover, scale.gamma, scale.epsilon, d_max, start, tol)
 
 
@@ -100,6 +90,31 @@ def source_bound(model: Model, values: Array, source: Model, q: Array, scale: Sc
     forward = directed_bound(model, source, q.max(axis=1), scale, d_max, tol)
     reverse = directed_bound(source, model, values, scale, d_max, tol)
     return q + jnp.minimum(forward, reverse)
+
+
+def _both_known(model: Model, other: Model, values: Array, scale: Scale) -> Array:
+    """The first case of Eq. 7, and infinity elsewhere."""
+    distance = model_distance(model, other, scale.weights(values)) + 2 * scale.slack(values)
+    return jnp.where(model.known & other.known, distance, jnp.inf)
+
+
+def _one_unknown(model: Model, other: Model, values: Array, scale: Scale) -> Array:
+    """The other three cases of Eq. 7, and infinity elsewhere."""
+    weights, slack = scale.weights(values), scale.slack(values)
+    outside = _largest_outside(model.support, weights)
+
+    def to_farthest(side: Model) -> Array:
+        # The distance is convex in the unknown row, so the farthest row puts all its mass on one state j.
+        inside = (side.support.spread(weights) * (1 - 2 * side.probability)).max(axis=0)
+        reward = jnp.maximum(side.reward - scale.r_min, scale.r_max - side.reward)
+        return reward + side.expect(weights) + jnp.maximum(inside, outside) + slack
+
+    neither = scale.r_max - scale.r_min + _two_largest(weights)
+    return jnp.where(
+        model.known,
+        jnp.where(other.known, jnp.inf, to_farthest(model)),
+        jnp.where(other.known, to_farthest(other), neither),
+    )
 
 
 def _next_level(weights: Array, level: Array) -> Array:

@@ -18,12 +18,15 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxlrl.arguments import is_traced
 
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     # It splits long reductions into windows, which stops them being vectorised.
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
     # A whole-loop kernel cannot call out to these library fusions.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
+if jax.__version_info__ < (0, 12):
+    # Scatters then become loops, which a kernel can hold.
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 _PARALLEL_SIZE = 100_000  # Batches with fewer numbers than this are not worth a thread.
 
 
@@ -91,7 +94,7 @@ def compiled(function: Callable[..., Any], static: Hashable, args: Any, device: 
             sharding = jax.sharding.SingleDeviceSharding(device)
             abstract = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=sharding) for shape in shapes])
 
-            def build(kernel: Callable[..., Any], options: dict[str, str] | None) -> Any:
+            def build(kernel: Callable[..., Any], options: dict[str, Any] | None) -> Any:
                 return jax.jit(functools.partial(function, static, kernel)).lower(*abstract).compile(options)
 
             try:

@@ -23,6 +23,14 @@ def unsettled(change: Array, rate: Array, tol: Array) -> Array:
     return rate * change > tol * (1 - rate)
 
 
+def when(condition: Array, change: Callable[[State], State], state: State) -> State:
+    """Returns `change(state)` if `condition` holds, else `state`.
+
+    Unlike `lax.cond`, a loop of at most one pass copies no table, and under `vmap` it is skipped if no run needs it.
+    """
+    return jax.lax.while_loop(lambda c: c[0], lambda c: (jnp.bool_(False), change(c[1])), (condition, state))[1]
+
+
 def iterate(sweep: Callable[[State], tuple[State, Array]], state: State, rate: Array, tol: Array) -> State:
     """Repeats `sweep`, a contraction by `rate` that also returns its change, until the error is at most `tol`."""
 
@@ -37,11 +45,13 @@ def iterate(sweep: Callable[[State], tuple[State, Array]], state: State, rate: A
 def greedy_fixed_point(backup: Callable[[Array], Array], values: Array, rate: Array, tol: Array) -> Array:
     """Solves Q = backup(max_a Q) from the state values [S]. Started above the fixed point, it stays above it."""
 
-    def sweep(old: Array) -> tuple[Array, Array]:
-        new = backup(old).max(axis=1)
-        return new, jnp.abs(new - old).max()
+    def sweep(tables: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+        q = backup(tables[1])
+        new = q.max(axis=1)
+        return (q, new), jnp.abs(new - tables[1]).max()
 
-    return backup(iterate(sweep, values, rate, tol))
+    unset = jnp.zeros_like(jax.eval_shape(backup, values))
+    return iterate(sweep, (unset, values), rate, tol)[0]
 
 
 class Solution(NamedTuple):

@@ -75,9 +75,7 @@ class Support(NamedTuple):
         """Returns the sum over s' of weights(s, a, s') values(s'), as [S, A]."""
         if self.successor is not None:
             return (weights * self.spread(values)).sum(axis=0)
-        # At the default precision a GPU multiplies in TF32, whose error breaks optimism.
-        flat = jnp.matmul(values, weights.reshape(len(values), -1), precision=jax.lax.Precision.HIGHEST)
-        return flat.reshape(weights.shape[1:])
+        return jax.lax.platform_dependent(weights, values, cpu=_product_by_rows, default=_product)
 
     def compact(self, dense: Array) -> Array:
         """Turns [..., S, A, S] into [..., K, S, A]."""
@@ -107,6 +105,18 @@ class Support(NamedTuple):
         wanted = (state.astype(np.int64) * lists + action % lists) * states + arrival
         position = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
         return np.where(keys[position] == wanted, position % slots, -1)
+
+
+def _product(weights: Array, values: Array) -> Array:
+    # At the default precision a GPU multiplies in TF32, whose error breaks optimism.
+    return jnp.tensordot(values, weights, 1, precision=jax.lax.Precision.HIGHEST)
+
+
+def _product_by_rows(weights: Array, values: Array) -> Array:
+    # Inside a loop, XLA's own CPU product can be 15 times slower than this.
+    zeros = jnp.zeros(weights.shape[1:], jnp.result_type(weights, values))
+    unroll = 8 if len(values) > 400 else 1
+    return jax.lax.scan(lambda total, row: (total + row[0] * row[1], None), zeros, (weights, values), unroll=unroll)[0]
 
 
 def _padded_lists(keys: np.ndarray, slots: int, lists: int, states: int) -> np.ndarray:

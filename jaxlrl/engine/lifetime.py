@@ -43,6 +43,8 @@ class Job(NamedTuple):
 class Clock(NamedTuple):
     """Where a run stands."""
 
+    taken: Array
+    """Steps so far in this task."""
     episode: Array
     step: Array
     state: Array
@@ -52,6 +54,14 @@ class Clock(NamedTuple):
     event: Event
     pending: Array
     """Whether `event` is yet to be handled."""
+
+
+class Luck(NamedTuple):
+    """The uniform draws of a step: for the learner, for the transition, and for the start of the next episode."""
+
+    action: Array
+    move: Array
+    start: Array | None
 
 
 class Run(NamedTuple):
@@ -92,11 +102,18 @@ class Life:
         zero, no, nothing = jnp.uint32(0), jnp.bool_(False), jnp.zeros_like(self.job.gamma)
         tables = {"mind": mind, "returns": jnp.zeros((self.plan.episodes, 2), nothing.dtype)}
         if self.plan.trajectory:
-            tables["trajectory"] = records.empty_trajectory(self.plan.episodes * self.plan.horizon, nothing.dtype)
+            tables["trajectory"] = records.empty_trajectory(self.plan.episodes, self.plan.horizon, nothing.dtype)
         if self.plan.diagnostics:
             tables["updates"] = records.empty_updates(self.mind, mind)
-        start, event = self._start(zero, Stream.FIRST_START), Event(zero, zero, zero, no, no)
-        return Run(tables, Clock(zero, zero, start, nothing + 1, nothing, nothing, event, jnp.bool_("tally" in mind)))
+        start = self.world.first_state(self.index, draws.uniforms(self.job.seed, self.task, zero, Stream.FIRST_START)[0])
+        event, pending = Event(zero, zero, zero, no, no), jnp.bool_("tally" in mind)
+        return Run(tables, Clock(zero, zero, zero, start, nothing + 1, nothing, nothing, event, pending))
+
+    def luck(self, clock: Clock, count: int) -> Luck:
+        """Returns the draws of the next `count` steps. In bulk they cost a tenth as much as one by one."""
+        key = self.job.seed, self.task, clock.taken + jnp.arange(count, dtype=jnp.uint32)
+        for_start = draws.uniforms(*key, Stream.RESTART)[0] if self.world.start.ndim > 1 else None
+        return Luck(*draws.uniforms(*key, Stream.STEP), for_start)
 
     def playing(self, clock: Clock) -> Array:
         """Tells whether the task has steps left, and no event waits."""
@@ -105,25 +122,25 @@ class Life:
     def unfinished(self, run: Run) -> Array:
         return (run.clock.episode < self.plan.episodes) | run.clock.pending | ~self.settled(run)
 
-    def step(self, run: Run, forced: Array | None = None) -> tuple[State, Clock]:
+    def step(self, run: Run, luck: Luck, forced: Array | None = None) -> tuple[State, Clock]:
         """Takes one step, with the `forced` action unless that is negative. The tables' changes wait for `commit`."""
-        clock, mind, time = run.clock, run.tables["mind"], self.time(run.clock)
-        for_action, for_move = draws.uniforms(self.job.seed, self.task, time, Stream.STEP)
-        action = self.job.agent.learner.act(mind["learner"], clock.state, for_action)
+        clock, mind = run.clock, run.tables["mind"]
+        action = self.job.agent.learner.act(mind["learner"], clock.state, luck.action)
         action = jnp.asarray(action if forced is None else jnp.where(forced < 0, action, forced)).astype(jnp.uint32)
-        slot, arrival, reward, terminal = self.world.move(self.index, clock.state, action, for_move)
-        step = Step(clock.state, action, reward, arrival, terminal, time + 1)
+        slot, arrival, reward, terminal = self.world.move(self.index, clock.state, action, luck.move)
+        step = Step(clock.state, action, reward, arrival, terminal, clock.taken + 1)
         learned, event = self.mind.observe(mind, step, slot)
 
         earned = clock.discounted_return + clock.discount * reward, clock.reward + reward
         changes = {"mind": learned, "returns": Put((clock.episode,), jnp.stack(earned))}
         if self.plan.trajectory:
-            changes["trajectory"] = records.trajectory_entry(step)
+            changes["trajectory"] = records.trajectory_entry(step, clock.episode, clock.step)
         over = (clock.step + 1 == self.plan.horizon) | (terminal & (not self.plan.restart))
         return changes, Clock(
+            step.time,
             clock.episode + over,
             jnp.where(over, 0, clock.step + 1),
-            jnp.where(over | terminal, self._start(time, Stream.RESTART), arrival),
+            jnp.where(over | terminal, self.world.first_state(self.index, luck.start), arrival),
             jnp.where(over, 1, clock.discount * self.job.gamma),
             jnp.where(over, 0, earned[0]),
             jnp.where(over, 0, earned[1]),
@@ -131,7 +148,7 @@ class Life:
             event.new_pair | event.new_terminal,
         )
 
-    def commit(self, run: Run, changes: State, live: Array) -> Run:
+    def commit(self, run: Run, changes: State, live: Array = True) -> Run:
         return Run(apply(run.tables, changes, live), run.clock)
 
     def learn(self, run: Run) -> Run:
@@ -140,15 +157,15 @@ class Life:
         run = self._with_mind(run, mind)
         if not self.plan.diagnostics:
             return run
-        entry = records.update_entry(self.mind, mind, run.tables["updates"], self.time(run.clock))
+        entry = records.update_entry(self.mind, mind, run.tables["updates"], run.clock.taken)
         return self.commit(run, {"updates": entry}, run.clock.pending)
 
     def must_refine(self, run: Run) -> Array:
         return run.clock.pending & self.mind.can_refine(run.tables["mind"])
 
-    def refine(self, run: Run, live: Array) -> Run:
+    def refine(self, run: Run) -> Run:
         """The second part: the transfer rule lowers the bound, from the values of the previous solve."""
-        return self._with_mind(run, self.mind.refine(run.tables["mind"], live))
+        return self._with_mind(run, self.mind.refine(run.tables["mind"]))
 
     def replan(self, run: Run) -> Run:
         """The last part: a planner backs up what changed. It then sweeps until it is settled."""
@@ -168,7 +185,7 @@ class Life:
         found = records.binned_returns(run.tables["returns"], self.plan.bin_size)
         found["sound"] = ~jnp.isnan(experience.q).any()
         if self.plan.trajectory:
-            found |= records.trajectory(run.tables["trajectory"], self.plan.episodes)
+            found |= run.tables["trajectory"]
         if self.plan.diagnostics:
             found |= records.updates(run.tables["updates"])
         if self.world.optimal_q is not None and self.world.error is not None:
@@ -176,13 +193,6 @@ class Life:
             if self.plan.audit:
                 found |= records.audit(experience, self.world.error[self.index], self.mind.setting)
         return self.job.agent.transfer.remember(self.memory, experience, self.mind.setting), found
-
-    def time(self, clock: Clock) -> Array:
-        """Counts steps within the task, and skips those left over when an episode ends early."""
-        return clock.episode * jnp.uint32(self.plan.horizon) + clock.step
-
-    def _start(self, time: Array, stream: Stream) -> Array:
-        return self.world.first_state(self.index, draws.uniforms(self.job.seed, self.task, time, stream)[0])
 
     def _event(self, clock: Clock) -> Event:
         event = clock.event

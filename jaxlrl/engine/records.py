@@ -9,6 +9,7 @@ from jaxlrl.agents.agent import Mind
 from jaxlrl.agents.protocol import Experience, Put, Setting, State, Step
 from jaxlrl.arguments import Array
 
+_TRAJECTORY = ("state", "action", "reward", "next_state")
 _AUDIT_ROUNDING = 1e-5  # Of the range of values: a bound that is lower by less is equal to Q*.
 
 
@@ -34,18 +35,14 @@ def binned_returns(returns: Array, bin_size: int) -> State:
     return {"discounted_return": mean[:, 0], "reward": mean[:, 1]}
 
 
-def empty_trajectory(steps: int, dtype: Any) -> State:
+def empty_trajectory(episodes: int, horizon: int, dtype: Any) -> State:
     """Steps that an episode never takes, because it ends early, keep -1 and NaN."""
-    none = jnp.full(steps, -1, jnp.int32)
-    return {"state": none, "action": none, "next_state": none, "reward": jnp.full(steps, jnp.nan, dtype)}
+    tables = {f"step_{name}": jnp.full((episodes, horizon), -1, jnp.int32) for name in _TRAJECTORY}
+    return tables | {"step_reward": jnp.full((episodes, horizon), jnp.nan, dtype)}
 
 
-def trajectory_entry(step: Step) -> State:
-    return {name: Put((step.time - 1,), getattr(step, name)) for name in ("state", "action", "next_state", "reward")}
-
-
-def trajectory(tables: State, episodes: int) -> State:
-    return {f"step_{name}": table.reshape(episodes, -1) for name, table in tables.items()}
+def trajectory_entry(step: Step, *at: Array) -> State:
+    return {f"step_{name}": Put(at, getattr(step, name)) for name in _TRAJECTORY}
 
 
 def empty_updates(mind: Mind, state: State) -> State:

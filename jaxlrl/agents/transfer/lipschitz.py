@@ -69,8 +69,9 @@ class Lipschitz(PriorRule):
 
     def active(self, memory: Memory, experience: Experience, setting: Setting) -> Array:
         prior, scale = self.prior(memory.estimate, setting), self.scale(setting)
-        least_distance = jnp.minimum(2 * scale.slack(experience.q), (setting.r_max - setting.r_min) / 2)
-        caps_all = not self.per_pair and prior <= least_distance * _ROUNDING
+        # No distance is below both 2B and half the range of rewards. Counting is quicker than finding the maximum in B.
+        least = jnp.minimum(2 * self.epsilon * (1 + scale.weights(experience.q)), (setting.r_max - setting.r_min) / 2)
+        caps_all = not self.per_pair and (prior <= least * _ROUNDING).sum() > 0
         return (self._count(setting) > 0) & (prior.min() < scale.largest_distance) & jnp.logical_not(caps_all)
 
     def refine(self, memory: Memory, scratch: Array, experience: Experience, setting: Setting) -> tuple[Array, Array]:
