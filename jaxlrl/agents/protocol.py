@@ -176,33 +176,46 @@ def greedy(row: Array, draw: Array) -> Array:
     return sum(((rank <= chosen).astype(jnp.int32) for rank in ranks[:-1]), jnp.int32(0))
 
 
+def fitted(state: State, changes: State) -> State:
+    """Returns `changes` with the types and shapes of the entries that they replace."""
+
+    def fit(old: Any, change: Any) -> Any:
+        if isinstance(change, dict):
+            return fitted(old, change)
+        at = tuple(jnp.asarray(i).astype(jnp.uint32) for i in change.at) if isinstance(change, Put) else ()
+        new = jnp.asarray(change.value if isinstance(change, Put) else change)
+        if new.dtype.kind == "f" and old.dtype.kind != "f":
+            raise TypeError(f"a change puts floats into a table of {old.dtype}; make init return floats there")
+        new = jnp.broadcast_to(new.astype(old.dtype), old.shape[len(at) :])
+        return Put(at, new) if at else new
+
+    return {name: fit(state[name], change) for name, change in changes.items()}
+
+
 def apply(state: State, changes: State, live: Array = True) -> State:
     """Returns `state` with `changes` made, or as it was if not `live`. No table is copied for a `Put`."""
 
     def changed(old: Any, change: Any) -> Any:
-        if isinstance(change, Put):
-            at = [jnp.asarray(i).astype(jnp.uint32) for i in change.at]
-            if live is True:
-                value = jnp.broadcast_to(change.value, (1,) * len(at) + old.shape[len(at) :]).astype(old.dtype)
-                return jax.lax.dynamic_update_slice(old, value, at + [jnp.uint32(0)] * (old.ndim - len(at)))
-            # A write past the end of a table is dropped.
-            at[0] = jnp.where(live, at[0], len(old))
-            return old.at[tuple(at)].set(jnp.asarray(change.value).astype(old.dtype), mode="drop")
         if isinstance(change, dict):
             return apply(old, change, live)
-        new = jnp.asarray(change).astype(old.dtype)
-        return new if live is True else jnp.where(live, new, old)
+        if not isinstance(change, Put):
+            return change if live is True else jnp.where(live, change, old)
+        at, new = change
+        if live is True:
+            corner = (*at, *[jnp.uint32(0)] * new.ndim)
+            return jax.lax.dynamic_update_slice(old, new[(None,) * len(at)], corner)
+        # A write past the end of a table is dropped.
+        return old.at[jnp.where(live, at[0], len(old)), *at[1:]].set(new, mode="drop")
 
-    return state | {name: changed(state[name], change) for name, change in changes.items()}
+    return state | {name: changed(state[name], change) for name, change in fitted(state, changes).items()}
 
 
-def no_changes(state: State, shapes: State) -> State:
-    """Returns changes of the given shapes that leave `state` as it is."""
+def no_changes(state: State, like: State) -> State:
+    """Returns changes to the same entries as `like`, which leave `state` as it is."""
 
     def same(old: Any, change: Any) -> Any:
         if isinstance(change, Put):
-            first = old[(0,) * len(change.at)]
-            return Put(tuple(jnp.zeros((), i.dtype) for i in change.at), first.astype(change.value.dtype))
-        return no_changes(old, change) if isinstance(change, dict) else old.astype(change.dtype)
+            return Put((jnp.uint32(0),) * len(change.at), old[(0,) * len(change.at)])
+        return no_changes(old, change) if isinstance(change, dict) else old
 
-    return {name: same(state[name], change) for name, change in shapes.items()}
+    return {name: same(state[name], change) for name, change in like.items()}

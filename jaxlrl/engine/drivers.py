@@ -138,7 +138,9 @@ class _Lanes(NamedTuple):
             return runs
         return self.some(_sweeps, runs, ~self.each(Life.settled, runs), few, ("learner",))[0]
 
-    def some(self, method: Callable[..., Run], runs: Run, wanted: Array, room: int, changed: tuple[str, ...]) -> tuple[Run, Array]:
+    def some(
+        self, method: Callable[..., Run], runs: Run, wanted: Array, room: int, changed: tuple[str, ...]
+    ) -> tuple[Run, Array]:
         """Calls a dear `method` on the first `room` runs that want it, and returns which are still waiting.
 
         Most runs do not, so gathering these saves most of the work. It takes back the `changed` tables.
@@ -150,22 +152,24 @@ class _Lanes(NamedTuple):
             lambda x: x.at[chosen].get(mode="clip"), (self.jobs, self.memories, Run({"mind": mind}, runs.clock))
         )
         new = self._replace(jobs=jobs, memories=memories).each(method, gathered).tables["mind"]
-        back = {key: jax.tree.map(lambda x, y: x.at[chosen].set(y, mode="drop"), mind[key], new[key]) for key in changed}
+        back = {
+            key: jax.tree.map(lambda x, y: x.at[chosen].set(y, mode="drop"), mind[key], new[key]) for key in changed
+        }
         return Run(runs.tables | {"mind": mind | back}, runs.clock), wanted & (rank > room)
 
 
 def _steps(life: Life, run: Run) -> Run:
     """Takes the steps of a round, up to the first event."""
-    settled, luck = life.settled(run), life.luck(run.clock, STEPS_PER_ROUND)
+    settled, luck, step = life.settled(run), life.luck(run.clock, STEPS_PER_ROUND), jax.jit(life.step)
 
     def masked_step(carry: tuple[Run, State, Array], luck: Luck) -> tuple[tuple[Run, State, Array], None]:
         run = life.commit(*carry)
         live = settled & life.playing(run.clock)
-        changes, clock = life.step(run, luck)
+        changes, clock = step(run, luck)
         clock = jax.tree.map(functools.partial(jnp.where, live), clock, run.clock)
         return (Run(run.tables, clock), changes, live), None
 
-    idle = run, _zeros(jax.eval_shape(life.step, run, _entry(luck, 0))[0]), jnp.bool_(False)
+    idle = run, no_changes(run.tables, jax.eval_shape(step, run, _entry(luck, 0))[0]), jnp.bool_(False)
     return life.commit(*lax.scan(masked_step, idle, luck)[0])
 
 

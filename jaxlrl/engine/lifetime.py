@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlrl.agents.agent import Agent, Event, Mind
-from jaxlrl.agents.protocol import Put, Setting, State, Step, apply
+from jaxlrl.agents.protocol import Put, Setting, State, Step, apply, fitted
 from jaxlrl.arguments import Array
 from jaxlrl.engine import draws, records
 from jaxlrl.engine.draws import Stream
@@ -105,7 +105,9 @@ class Life:
             tables["trajectory"] = records.empty_trajectory(self.plan.episodes, self.plan.horizon, nothing.dtype)
         if self.plan.diagnostics:
             tables["updates"] = records.empty_updates(self.mind, mind)
-        start = self.world.first_state(self.index, draws.uniforms(self.job.seed, self.task, zero, Stream.FIRST_START)[0])
+        start = self.world.first_state(
+            self.index, draws.uniforms(self.job.seed, self.task, zero, Stream.FIRST_START)[0]
+        )
         event, pending = Event(zero, zero, zero, no, no), jnp.bool_("tally" in mind)
         return Run(tables, Clock(zero, zero, zero, start, nothing + 1, nothing, nothing, event, pending))
 
@@ -136,7 +138,7 @@ class Life:
         if self.plan.trajectory:
             changes["trajectory"] = records.trajectory_entry(step, clock.episode, clock.step)
         over = (clock.step + 1 == self.plan.horizon) | (terminal & (not self.plan.restart))
-        return changes, Clock(
+        return fitted(run.tables, changes), Clock(
             step.time,
             clock.episode + over,
             jnp.where(over, 0, clock.step + 1),

@@ -19,6 +19,8 @@ from jaxlrl.experiment.definition import Experiment, define, parse_seeds
 from jaxlrl.experiment.local import Local
 from jaxlrl.experiment.store import LAZY_BYTES, Store, join
 
+_HELD = 4  # Batches in memory at once: being filled, encoded and written.
+
 
 def run(
     agents: Mapping[str, Agent] | Agent,
@@ -111,8 +113,8 @@ def execute(experiment: Experiment, seeds: Any = 1, *, out: Any = None, shard: A
         sizing.check_results_fit(size.memory + joined * size.disk, "raise bin_size, or pass out= to keep them on disk")
         return join(list(_compute(experiment, seeds, whole=not joined, **how)), seeds)
     # A fault of the agents or the tasks should show before the folder is claimed for them.
-    for group in experiment.groups:
-        sizing.state_bytes(experiment.plan, *Batch(experiment, seeds[:1]).example(group))
+    if how.get("client") is None:
+        working_memory(experiment, how.get("driver"))
     store = Store.claim(out, experiment, requested)
     for _ in range(2):
         missing = seeds[~np.isin(seeds, np.concatenate([[], *store.index().values()]))]
@@ -128,6 +130,15 @@ def execute(experiment: Experiment, seeds: Any = 1, *, out: Any = None, shard: A
         if results is not None and results.sizes["seed"] == len(seeds):
             return results
     raise OSError(f"the batches written to {out} cannot be read back")
+
+
+def working_memory(experiment: Experiment, driver: str | None = None) -> int:
+    """Returns about how many bytes this machine needs to compute and store the experiment, beyond the libraries'."""
+    machine, batch = Local(driver), Batch(experiment, np.zeros(1, int))
+    calls = (machine.capacity(batch, group).bytes for group in experiment.groups)
+    return (
+        machine.threads * max(calls) + _HELD * sizing.estimate(experiment, machine.seeds_per_batch(experiment, 1)).disk
+    )
 
 
 def _compute(
@@ -152,5 +163,5 @@ def _compute(
     ):
         count = len(seeds) if whole else batch_size or machine.seeds_per_batch(experiment, len(seeds))
         if not whole:
-            sizing.check_results_fit(4 * sizing.estimate(experiment, min(count, len(seeds))).disk, "raise bin_size")
+            sizing.check_results_fit(_HELD * sizing.estimate(experiment, min(count, len(seeds))).disk, "raise bin_size")
         yield from machine.compute(experiment, (seeds[i : i + count] for i in range(0, len(seeds), count)), bar.update)

@@ -43,7 +43,7 @@ class Local:
     def seeds_per_batch(self, experiment: Experiment, seeds: int) -> int:
         return sizing.seeds_per_batch(experiment, self.driver, self.devices)
 
-    def capacity(self, batch: Batch, group: Group) -> int:
+    def capacity(self, batch: Batch, group: Group) -> sizing.Capacity:
         """Returns how many runs of a group go into one compiled call."""
         (world, job), plan = batch.example(group), batch.experiment.plan
         return sizing.capacity(plan, world, job, group.world is None, self.driver, self.devices[0], self.sharing)
@@ -86,7 +86,7 @@ class Local:
 
     def _group_calls(self, batch: Batch, group: Group) -> Iterator[Call]:
         plan, total = batch.experiment.plan, len(group.cases) * len(batch.seeds)
-        most = share = self.capacity(batch, group)
+        most = share = self.capacity(batch, group).runs
         if self.driver == "sequential":
             # Several calls for each thread, so that none is left to finish alone.
             least = _SMALL_STEPS // (plan.num_tasks * plan.episodes * plan.horizon)

@@ -34,6 +34,13 @@ class Estimate(NamedTuple):
     """Bytes stored when there is one."""
 
 
+class Capacity(NamedTuple):
+    """The size of one compiled call."""
+
+    runs: int
+    bytes: int
+
+
 def estimate(experiment: Experiment, seeds: int) -> Estimate:
     """Returns the size of the job."""
     plan, runs = experiment.plan, len(experiment.cases) * seeds
@@ -61,14 +68,17 @@ def seeds_per_batch(experiment: Experiment, driver: str, devices: list[Any]) -> 
     return max(seeds, 1)
 
 
-def capacity(plan: Plan, world: World, job: Job, own_world: bool, driver: str, device: Any, workers: int) -> int:
-    """Returns the runs in one compiled call, a power of two. It does not depend on how many seeds there are.
+def capacity(plan: Plan, world: World, job: Job, own_world: bool, driver: str, device: Any, workers: int) -> Capacity:
+    """Returns the size of a compiled call. It does not depend on the seeds, since XLA's rounding depends on it.
 
     Args:
         own_world: whether each run brings a `world` of its own, as with fresh tasks.
         workers: how many calls share the device's memory.
     """
-    state, tables = _COPIES * state_bytes(plan, world, job), sum(x.nbytes for x in jax.tree.leaves(world))
+    state, tables = (
+        _COPIES * _state_bytes(plan, *signature((world, job))),
+        sum(x.nbytes for x in jax.tree.leaves(world)),
+    )
     passed = plan.num_tasks * _record_bytes(plan, *world.thresholds.shape[1:3]) + own_world * tables
     total = (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
     room = total // 2 // workers - tables
@@ -81,12 +91,8 @@ def capacity(plan: Plan, world: World, job: Job, own_world: bool, driver: str, d
         most = min(_width(device), room // (state + 2 * passed))
     else:
         most = min(_CALL_STEPS // _steps(plan), _CALL_BYTES // passed, 1024)
-    return 2 ** (max(most, 1).bit_length() - 1)
-
-
-def state_bytes(plan: Plan, world: World, job: Job) -> int:
-    """Returns the size of a run's memory and tables, by tracing their set-up."""
-    return _state_bytes(plan, *signature((world, job)))
+    runs = 2 ** (max(most, 1).bit_length() - 1)
+    return Capacity(runs, tables + state * (runs if driver == "vmap" else 1) + 2 * passed * runs)
 
 
 def size(count: float) -> str:

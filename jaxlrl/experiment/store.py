@@ -12,7 +12,6 @@ import json
 import os
 import platform
 import shutil
-import uuid
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,7 +22,7 @@ import numpy as np
 import xarray as xr
 
 from jaxlrl.envs import to_npz
-from jaxlrl.experiment import description, sizing
+from jaxlrl.experiment import atomic, description, sizing
 from jaxlrl.experiment.batch import with_regret
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.tasks import Tasks
@@ -192,14 +191,14 @@ def _versions() -> dict[str, str]:
 
 def _create(folder: Path, experiment: Experiment, described: dict[str, Any]) -> None:
     """Renaming a folder onto one that holds files fails, so of several first writers exactly one succeeds."""
-    staging = folder / f".{uuid.uuid4().hex}.tmp"
+    staging = atomic.temporary_name(folder)
     manifest = {"format": FORMAT, "id": description.digest(json.dumps(described)), "experiment": described}
     try:
         _publish(staging / _MANIFEST.name, json.dumps(manifest | {"versions": _versions()}, indent=1).encode())
         for i, tasks in enumerate(experiment.variants):
             if isinstance(tasks, Tasks):
-                to_npz(tasks, buffer := io.BytesIO())
-                _publish(staging / f"tasks-{i}.npz", buffer.getbuffer())
+                with atomic.writing(staging / f"tasks-{i}.npz") as file:
+                    to_npz(tasks, file)
         staging.rename(folder / _MANIFEST.parent)
     except OSError:
         if not (folder / _MANIFEST).exists():
@@ -209,16 +208,5 @@ def _create(folder: Path, experiment: Experiment, described: dict[str, Any]) -> 
 
 
 def _publish(path: Path, content: bytes | memoryview) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        reason = f"cannot write {path}: {error.strerror}. Finished batches are safe, and the same call resumes"
-        raise OSError(error.errno, reason) from None
-    finally:
-        temporary.unlink(missing_ok=True)
+    with atomic.writing(path) as file:
+        file.write(content)

@@ -1,0 +1,111 @@
+"""Means with intervals over seeds. Seeds are independent; the tasks and episodes of one seed are not."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from jaxlrl import arguments
+
+FINAL_SHARE = 0.1
+"""A measure named `final_...` covers this share of each task's episodes, at its end."""
+
+
+def per_seed(results: xr.Dataset, measure: str = "discounted_return", by: str | Sequence[str] = ()) -> xr.DataArray:
+    """Returns the mean of a measure over tasks and episodes, but for those of the two that `by` names.
+
+    The measure is a variable of `results`, or one such as `final_regret`, over the last tenth of the episodes.
+    """
+    episodic = [str(name) for name in results if results[name].dims[-1:] == ("episode",)]
+    arguments.choice("measure", measure, [*map(str, results), *(f"final_{name}" for name in episodic)])
+    values = results[measure.removeprefix("final_")]
+    if measure.startswith("final_"):
+        values = values.isel(episode=slice(-max(round(FINAL_SHARE * values.sizes["episode"]), 1), None))
+    kept = [arguments.choice("by", dim, ("task", "episode")) for dim in ([by] if isinstance(by, str) else by)]
+    averaged = [dim for dim in ("task", "episode") if dim in values.dims and dim not in kept]
+    return values.mean(averaged, skipna=False, dtype=np.float64).compute().rename(measure)
+
+
+def interval(values: xr.DataArray, confidence: float = 0.95) -> xr.Dataset:
+    """Returns the `mean` over seeds, with Student's interval from `low` to `high`. With one seed, those two are NaN."""
+    level = (1 + arguments.number("confidence", confidence, 0, 1, "()")) / 2
+    values = values.astype(np.float64)
+    if "seed" not in values.dims:
+        values = values.expand_dims("seed")
+    count, mean = values.sizes["seed"], values.mean("seed", skipna=False)
+    half = mean * np.nan
+    if count > 1:
+        half = special.stdtrit(count - 1, level) * values.std("seed", skipna=False, ddof=1) / count**0.5
+    return xr.Dataset({"mean": mean, "low": mean - half, "high": mean + half})
+
+
+def relative(values: xr.DataArray, reference: xr.DataArray) -> xr.DataArray:
+    """Returns a value for each seed whose `interval` is that of mean(values) / mean(reference), by the delta method.
+
+    Where the reference's mean is 0, the result is NaN.
+    """
+    seeds = [dim for dim in values.dims if dim == "seed"]
+    base = reference.mean(seeds, skipna=False)
+    base = base.where(base != 0)
+    ratio = values.mean(seeds, skipna=False) / base
+    return (ratio + (values - ratio * reference) / base).transpose(*values.dims, ...).rename(values.name)
+
+
+def difference(
+    results: xr.Dataset,
+    baseline: str,
+    measure: str = "discounted_return",
+    by: str | Sequence[str] = (),
+    confidence: float = 0.95,
+) -> xr.Dataset:
+    """Returns the `interval` of each agent's measure less the baseline's. It is paired: a seed's tasks are shared."""
+    values = per_seed(results, measure, by)
+    return interval(values - of_agent(values, baseline), confidence)
+
+
+def ratio(
+    results: xr.Dataset,
+    baseline: str,
+    measure: str = "discounted_return",
+    by: str | Sequence[str] = (),
+    confidence: float = 0.95,
+) -> xr.Dataset:
+    """Returns the `interval` of each agent's mean over the baseline's mean, paired as in `difference`."""
+    values = per_seed(results, measure, by)
+    return interval(relative(values, of_agent(values, baseline)), confidence)
+
+
+def summary(
+    results: xr.Dataset,
+    measures: Sequence[str] = ("discounted_return", "regret", "final_regret"),
+    confidence: float = 0.95,
+) -> pd.DataFrame:
+    """Returns a row for each agent and setting: each measure's mean and, as `..._ci`, half its interval's width."""
+    columns = {}
+    for measure in measures:
+        found = interval(per_seed(results, measure), confidence)
+        columns |= {measure: found["mean"], f"{measure}_ci": found["high"] - found["mean"]}
+    table = xr.Dataset(columns)
+    return (table if table.dims else table.expand_dims(row=[0])).reset_coords(drop=True).to_dataframe()
+
+
+def audit(results: xr.Dataset, confidence: float = 0.95) -> pd.DataFrame:
+    """Sums up a run with `audit=True` as `summary` does. The results hold each measure by seed and task.
+
+    - `tasks_violated`: the share of tasks in which the transferred bound fell below Q* at some pair.
+    - `violation_rate`: the share of pairs at which it did.
+    - `violation_depth`: how far it fell below in a task, at the worst pair.
+    - `looseness`: how far it lay above Q*, as a mean over pairs.
+    """
+    if "violation_rate" not in results:
+        raise ValueError("these results hold no audit; run with audit=True")
+    measures = ("tasks_violated", "violation_rate", "violation_depth", "looseness")
+    return summary(results.assign(tasks_violated=results["violation_rate"] > 0), measures, confidence)
+
+
+def of_agent(values: xr.DataArray, name: str) -> xr.DataArray:
+    """Returns one agent's values."""
+    names = values["agent"].values.tolist() if "agent" in values.dims else []
+    return values.sel(agent=arguments.choice("agent", name, names), drop=True)

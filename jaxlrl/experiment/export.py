@@ -1,0 +1,40 @@
+"""Results as tidy CSV."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import xarray as xr
+
+from jaxlrl import arguments
+from jaxlrl.experiment import atomic
+
+_ROWS = 2**19  # Written at a time.
+
+
+def to_csv(results: xr.Dataset, path: str | os.PathLike[str], variables: Sequence[str] | None = None) -> None:
+    """Writes a row for each seed, agent, setting, task and episode, and a column for each variable, as UTF-8.
+
+    Text that a spreadsheet would run as a formula, such as the name "=A", gets an apostrophe in front.
+
+    Args:
+        variables: by default, all that have at most those dimensions.
+    """
+    if variables is None:
+        variables = [str(name) for name in results if not {"step", "state", "update"} & set(results[name].dims)]
+    chosen = results[[arguments.choice("variable", name, map(str, results)) for name in variables]]
+    chosen = chosen if "seed" in chosen.dims else chosen.expand_dims("seed")
+    texts = {name: labels for name, labels in chosen.coords.items() if labels.dtype.kind in "OUT"}
+    chosen = chosen.assign_coords({name: x.astype(object).copy(data=_as_text(x)) for name, x in texts.items()})
+    widest = max((chosen[name] for name in chosen), key=lambda values: values.ndim)
+    dims = list(dict.fromkeys(["seed", *widest.dims, *chosen.dims]))
+    step = max(_ROWS * chosen.sizes["seed"] // widest.size, 1)
+    with atomic.writing(Path(path)) as file:
+        for first in range(0, chosen.sizes["seed"], step):
+            chosen.isel(seed=slice(first, first + step)).to_dataframe(dims).to_csv(file, header=first == 0)
+
+
+def _as_text(labels: xr.DataArray) -> object:
+    safe = labels.values.astype(object)
+    safe.flat = [f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text for text in map(str, safe.flat)]
+    return safe

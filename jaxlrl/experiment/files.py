@@ -1,0 +1,123 @@
+"""Experiment files in TOML. Keys are the library's own keywords, whose checks they go through."""
+
+import contextlib
+import functools
+import inspect
+import tomllib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxlrl import agents, arguments, envs
+from jaxlrl.envs.maps import read_text
+from jaxlrl.experiment.definition import Experiment, define, parse_seeds
+
+_AGENTS = ("rmax", "maxqinit", "lrmax", "lrmaxqinit", "backup_rmax", "q_learning", "delayed_q")
+_NOT_TASKS = ("grid", "from_gymnasium", "from_map", "from_npz", "to_gymnasium", "to_npz")
+_HOW = ("seeds", "out", "driver", "batch_size")
+
+
+def read(path: Path) -> tuple[Experiment, dict[str, Any]]:
+    """Returns a file's experiment, and its arguments for `execute`. Paths in it start from the file's folder."""
+    text = read_text(path)
+    with _within(str(path)):
+        try:
+            table = tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            raise ValueError(f'{error}; text needs straight quotes, as do names like [agents."LRMax(0.1)"]') from None
+        own = [name for name in inspect.signature(define).parameters if name != "over"]
+        _check_keys(table, [*own, "sweep", *_HOW], ["episodes", "horizon", "tasks", "agents"])
+        how = {key: table.pop(key) for key in _HOW if key in table}
+        parse_seeds(how.get("seeds", 1))
+        if "out" in how:
+            how["out"] = _path("out", how["out"], path.parent)
+        made = {}
+        for name, settings in _table("agents", table.pop("agents")).items():
+            settings = _table(f"agents.{name}", settings)
+            with _within(f"[agents.{name}]"):
+                made[name] = _agent(settings)
+        over = _table("sweep", table.pop("sweep", {}))
+        settings = _table("tasks", table.pop("tasks"))
+        with _within("[tasks]"):
+            tasks = _tasks(settings, path.parent)
+        return define(made, tasks, over=over, **table), how
+
+
+@contextlib.contextmanager
+def _within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
+def _table(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise TypeError(f"{name} must be a table, headed [{name}], got {value!r:.60}")
+    return dict(value)
+
+
+def _path(name: str, value: Any, folder: Path) -> Path:
+    if not isinstance(value, str) or not value.isprintable():
+        raise TypeError(f"{name} must be a path in quotes, with forward slashes, got {value!r}")
+    return folder / Path(value).expanduser()
+
+
+def _check_keys(table: dict[str, Any], known: Iterable[str], required: Iterable[str]) -> None:
+    known = list(known)
+    for key in table:
+        if key not in known and key in ("episodes", "horizon", "seeds", "num_tasks", "out"):
+            raise ValueError(f"the key {key!r} belongs at the top of the file, above the first [table]")
+        arguments.choice("key", key, known)
+    if missing := [key for key in required if key not in table]:
+        raise ValueError(f"the key {missing[0]!r} is missing")
+
+
+def _chosen(table: dict[str, Any], makers: dict[str, Any], extra: Iterable[str] = ()) -> Callable[..., Any]:
+    """Returns the function that a table's `type` names, once the other keys are seen to fit it."""
+    if "type" not in table:
+        stray = [key for key in table if "'type'" in arguments.suggestion(key, ["type"])]
+        fault = f"unknown key {stray[0]!r}; did you mean 'type'?" if stray else "the key 'type' is missing."
+        raise ValueError(f"{fault} It is one of {', '.join(makers)}")
+    maker = makers[arguments.choice("type", table.pop("type"), list(makers))]
+    named = [p for p in inspect.signature(maker).parameters.values() if p.kind != p.VAR_KEYWORD]
+    _check_keys(table, [*(p.name for p in named), *extra], [p.name for p in named if p.default is p.empty])
+    return functools.partial(maker, **table)
+
+
+def _agent(table: dict[str, Any]) -> agents.Agent:
+    if "transfer" in table:
+        rules = {name: getattr(agents.transfer, name) for name in agents.transfer.__all__ if name != "Minimum"}
+        listed = table["transfer"] if isinstance(table["transfer"], list) else [table["transfer"]]
+        with _within("transfer"):
+            tables = [{"type": rule} if isinstance(rule, str) else _table("transfer", rule) for rule in listed]
+            table["transfer"] = agents.transfer.Minimum(tuple(_chosen(rule, rules)() for rule in tables))
+    return _chosen(table, {name: getattr(agents, name) for name in _AGENTS}, ("n_known", "v_max", "tol"))()
+
+
+def _tasks(table: dict[str, Any], folder: Path) -> Callable[..., Any]:
+    def from_map(
+        path: str | None = None,
+        text: str | None = None,
+        gamma: float = 0.9,
+        legend: Any = None,
+        slip: float = 0.0,
+        default_reward: float = 0.0,
+        one_goal_per_task: Any = False,
+    ) -> Any:
+        if (path is None) == (text is None) or not isinstance(text, str | None):
+            raise ValueError("a map needs either the key 'path' or the key 'text', in quotes")
+        options = {"slip": slip, "default_reward": default_reward, "one_goal_per_task": one_goal_per_task}
+        source = _path("path", path, folder) if text is None else text
+        return envs.from_map(source, gamma, legend=_table("tasks.legend", legend or {}), **options)
+
+    def from_npz(path: str, gamma: float | None = None, layout: str = "state-first") -> Any:
+        return envs.from_npz(_path("path", path, folder), gamma, layout)
+
+    def from_gymnasium(id: str, gamma: float = 0.9, options: Any = None) -> Any:
+        return envs.from_gymnasium(str(id), gamma, **_table("tasks.options", options or {}))
+
+    if table.get("pool_size") == "fresh":
+        table["pool_size"] = None
+    makers = {name: getattr(envs, name) for name in envs.__all__ if name not in _NOT_TASKS}
+    return _chosen(table, makers | {"map": from_map, "npz": from_npz, "gymnasium": from_gymnasium})

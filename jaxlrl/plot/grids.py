@@ -1,0 +1,115 @@
+"""Pictures of tasks: a grid with a table on it, and the distances within a pool."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
+
+from jaxlrl import analysis, arguments
+from jaxlrl.distances import pairwise
+from jaxlrl.mdp import MDP, Grid
+from jaxlrl.planning import as_policy
+from jaxlrl.plot import style
+from jaxlrl.tasks import FreshTasks, Tasks, as_pool
+
+
+def grid(
+    tasks: MDP | Tasks | FreshTasks,
+    values: Any = None,
+    policy: Any = None,
+    *,
+    label: str = "",
+    cmap: str = "viridis",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draws a grid world. Walls are dark grey, as are cells that nothing leads to. S is a start; T is terminal.
+
+    Args:
+        tasks: an MDP, or tasks on one grid.
+        values: a number for each state, or [S, A] (such as Q, a bound or visits), of which integers are summed over
+            actions and others give their maximum. By default, the highest reward for arriving in each cell.
+        policy: [S, A] probabilities or [S] actions, drawn as arrows.
+        label: of the colour bar.
+    """
+    pool = as_pool(tasks.example if isinstance(tasks, FreshTasks) else tasks)
+    if pool.grid is None:
+        raise ValueError("these tasks lie on no grid; build them with envs.grid or envs.from_map")
+    layout, (entered, paid) = pool.grid, _arrivals(pool)
+    if values is None:
+        values, label = paid, label or "Reward"
+    ax = style.axes(ax, (5.0, 4.0))
+    extent = (0.5, layout.width + 0.5, 0.5, layout.height + 0.5)
+    ax.imshow(np.zeros((1, 1)), extent=extent, cmap=ListedColormap(["0.35"]))
+    cells = _on_cells(layout, np.where(entered, _per_state(values, pool), np.nan))
+    image = ax.imshow(cells, origin="lower", extent=extent, cmap=cmap, interpolation="nearest")
+    if np.nanmin(cells) == np.nanmax(cells) == 0:
+        image.set_clim(0, 1)
+    ax.figure.colorbar(image, ax=ax, label=style.plain(label), shrink=0.9)
+    outline = [withStroke(linewidth=2, foreground="black")]
+    for letter, marked in (("S", pool.start.any(axis=0)), ("T", pool.terminal.any(axis=0))):
+        for state in np.flatnonzero(marked)[:200]:
+            ax.text(*layout.cells[state], letter, ha="center", va="center", color="white", path_effects=outline)
+    if policy is not None:
+        chances = as_policy(policy, pool) * (entered & ~pool.terminal.all(axis=0))[:, None]
+        state, action = np.nonzero(chances > 0.05)
+        arrows = 0.45 * np.sqrt(chances[state, action, None]) * np.array(layout.moves)[action]
+        look = {"angles": "xy", "scale_units": "xy", "scale": 1, "color": "white", "edgecolor": "black", "lw": 0.4}
+        ax.quiver(*np.array(layout.cells)[state].T, *arrows.T, units="xy", width=0.09, headwidth=3, **look)
+    return _whole_ticks(ax)
+
+
+def violations(results: xr.Dataset, tasks: Any, agent: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Draws where an agent's bound fell below Q*: the share of seeds and tasks in which it did, for each cell."""
+    if "violation" not in results:
+        raise ValueError("these results hold no audit; run with audit=True")
+    depth = results["violation"] if agent is None else analysis.of_agent(results["violation"], agent)
+    share = (depth > 0).mean([dim for dim in ("seed", "task") if dim in depth.dims]).squeeze()
+    if others := [dim for dim in share.dims if dim != "state"]:
+        raise ValueError(f"the picture shows one {others[0]}; select it, as in .sel({others[0]}=...)")
+    ax = grid(tasks, share.values, label="Share of tasks with a violation", cmap="Oranges", ax=ax)
+    ax.set_title(style.plain(agent or ""))
+    return ax
+
+
+def distances(tasks: Tasks, *, ax: Axes | None = None) -> Axes:
+    """Draws `distances.pairwise`: the largest Delta between every two tasks of a pool."""
+    ax = style.axes(ax, (5.0, 4.0))
+    ax.figure.colorbar(ax.imshow(np.asarray(pairwise(tasks))), ax=ax, label="Largest local distance")
+    ax.set(xlabel="Task", ylabel="Task")
+    return _whole_ticks(ax)
+
+
+def _arrivals(pool: Tasks) -> tuple[np.ndarray, np.ndarray]:
+    """Returns which states are a start or can be entered from another, and the most that arriving there pays."""
+    entered, paid = pool.start.any(axis=0), np.full(pool.num_states, -np.inf)
+    for mdp in pool:
+        state, _, arrival, _, reward = mdp.outcomes()
+        entered[arrival[arrival != state]] = True
+        moving = ~mdp.terminal[state]
+        # A cell pays either for arriving or for acting in it. In the second case, every move from it pays alike.
+        for_acting = len(np.unique([state[moving], reward[moving]], axis=1).T) == len(np.unique(state[moving]))
+        np.maximum.at(paid, (state if for_acting else arrival)[moving], reward[moving])
+    return entered, np.where(np.isfinite(paid), paid, 0)
+
+
+def _per_state(values: Any, pool: Tasks) -> np.ndarray:
+    counts, table = np.asarray(values).dtype.kind in "iub", arguments.array("values", values, finite=False)
+    if table.shape not in ((pool.num_states,), (pool.num_states, pool.num_actions)):
+        raise ValueError(f"values must be [S] or [S, A] for S, A = {pool.probability.shape[-2:]}, got {table.shape}")
+    return table if table.ndim == 1 else table.sum(axis=1) if counts else table.max(axis=1)
+
+
+def _on_cells(layout: Grid, values: np.ndarray) -> np.ndarray:
+    cells, (x, y) = np.full((layout.height, layout.width), np.nan), np.array(layout.cells).T - 1
+    cells[y, x] = values
+    return cells
+
+
+def _whole_ticks(ax: Axes) -> Axes:
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return ax
