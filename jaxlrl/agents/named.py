@@ -59,7 +59,7 @@ def lrmaxqinit(
 
 def backup_rmax(
     d_max: Any = None,
-    epsilon: float = 0.01,
+    epsilon: float = 0.0,
     *,
     p_min: float | None = None,
     delta: float = 0.1,
@@ -67,7 +67,7 @@ def backup_rmax(
     tol: float = 0.01,
     **common: Any,
 ) -> Agent:
-    """R-Max with `transfer.Backup`. `d_max` must bound `distances.d_plus`; without it, the prior is estimated online."""
+    """R-Max with `transfer.Backup`. `d_max` must bound `distances.d_plus`; without it, that is estimated online."""
     rule = Backup(math.inf if d_max is None else d_max, epsilon, tol, d_max is None, p_min, delta, warmup_tasks)
     return rmax(transfer=rule, tol=tol, **common)
 

@@ -25,6 +25,8 @@ class Setting(NamedTuple):
     r_min: Array
     r_max: Array
     v_max: Array
+    n_known: Array
+    """The samples behind each known pair of a model."""
     support: Support
     """How models are laid out. It says nothing of the current task's probabilities."""
 

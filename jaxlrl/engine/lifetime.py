@@ -84,8 +84,8 @@ class Life:
     @functools.cached_property
     def mind(self) -> Mind:
         agent, _, _, gamma, r_min, r_max = self.job
-        sizes = (*self.world.thresholds.shape[1:3], self.plan.num_tasks, self.task)
-        return Mind(agent, self.memory, Setting(*sizes, gamma, r_min, r_max, agent.v_max, self.world.support))
+        sizes = (*self.world.thresholds.shape[1:3], self.plan.num_tasks, self.task.astype(jnp.int32))
+        return Mind(agent, self.memory, Setting(*sizes, gamma, r_min, r_max, agent.v_max, agent.n_known, self.world.support))
 
     @property
     def index(self) -> Array:

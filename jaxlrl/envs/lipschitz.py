@@ -18,7 +18,19 @@ from jaxlrl.tasks import Tasks
 _VARIANTS = {"figures": ((0.9, 1.0), "arrival"), "text": ((0.8, 1.0), "action")}
 
 # The digits are doors, of which a task with varying walls closes one.
-_MAZE = ["...#.......", ".#.#.###.#.", ".#...1...#.", ".###.#.###.", "...#.#.....", ".#.2...#3#.", ".#.#.#.#...", "...#.#...#.", ".###4###.#.", ".......#...", ".#.###...#."]
+_MAZE = """
+...#.......
+.#.#.###.#.
+.#...1...#.
+.###.#.###.
+...#.#.....
+.#.2...#3#.
+.#.#.#.#...
+...#.#...#.
+.###4###.#.
+.......#...
+.#.###...#.
+"""
 
 
 def tight_task(
@@ -102,7 +114,7 @@ def mazes(
     With `vary="slip"` each task draws its slip. With "walls" the slip is mid-range, and one of four doors is closed.
     """
     slip, doors_vary = span("slip", slip), arguments.choice("vary", vary, ("slip", "walls")) == "walls"
-    cells = {(x, 11 - y): symbol for y, row in enumerate(_MAZE) for x, symbol in enumerate(row, 1)}
+    cells = {(x, 11 - y): symbol for y, row in enumerate(_MAZE.split()) for x, symbol in enumerate(row, 1)}
     walls, doors = [c for c in cells if cells[c] == "#"], [c for c in cells if cells[c].isdigit()]
 
     def sample(rng: np.random.Generator) -> MDP:

@@ -84,7 +84,7 @@ def _draw(found: dict[str, xr.Dataset]) -> dict[str, Any]:
         ax.barh(places, rows["regret"], xerr=rows["regret_ci"].fillna(0), color=colors)
         ax.plot(rows["final_regret"], places, "o", color="white", markeredgecolor="black", markersize=4)
         for place, share in enumerate(rows["violation_rate"]):
-            ax.text(1.0, place, f"{share:.0%}", transform=ax.get_yaxis_transform(), va="center", fontsize="x-small")
+            ax.text(1.0, place, f"{share:.1%}", transform=ax.get_yaxis_transform(), va="center", fontsize="x-small")
         ax.set_yticks(places, rows.index, fontsize="small")
         ax.invert_yaxis()
         ax.set_title(f"{name}\nD_max {results.d_max:g}, D+ {results.d_plus:g}", fontsize="medium")

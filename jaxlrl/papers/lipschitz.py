@@ -35,8 +35,7 @@ def _compute_1(seeds: int, out: Path) -> xr.Dataset:
 
 def _draw_1(results: xr.Dataset) -> dict[str, Any]:
     (a, (by_task,)), (b, (by_episode,)), (c, (single,)) = panels(), panels(), panels()
-    note = "LRMax lies on RMax, and LRMaxQInit on MaxQInit"
-    plot.by_task(results, relative_to="RMax", ax=by_task).set_title(f"By task ({note})", fontsize="medium")
+    plot.by_task(results, relative_to="RMax", ax=by_task).set_title("By task", fontsize="medium")
     plot.by_episode(results, relative_to="RMax", smooth=100, ax=by_episode).set_title("By episode", fontsize="medium")
     for agent, tasks in {"RMax": [1], "LRMax(0.1)": [1, 2], "MaxQInit": [11, 12]}.items():
         for task in tasks:

@@ -30,7 +30,10 @@ def curves(values: xr.DataArray, x: str, ax: Axes | None = None, *, legend: bool
     for index in np.ndindex(found["mean"].shape[:-1]):
         settings = (f"{dim}={found[dim].values[i]}" for dim, i in zip(others, index[1:], strict=True))
         color = style.color(names[index[0]], names)
-        look = {"color": color, "linestyle": style.DASHES[drawn[color] % 4], "gid": "curve", "markersize": 3.5}
+        # A curve that lies on others is broken, so that they show through.
+        hidden = sum(_overlaps(line.get_ydata(), found["mean"].values[index]) for line in ax.get_lines())
+        dashes = style.DASHES[(drawn[color] or hidden) % 4]
+        look = {"color": color, "linestyle": dashes, "gid": "curve", "markersize": 3.5}
         marker = "osD^vP*X<>"[drawn[color] // 4 % 10] if len(xs) <= _MARKED else None
         drawn[color] += 1
         label = ", ".join([names[index[0]], *settings])
@@ -136,6 +139,10 @@ def sweep_heat_map(
     ax.set(xlabel=style.plain(x), ylabel=style.plain(y), title=style.plain(name))
     ax.figure.colorbar(image, ax=ax, label=style.words(measure))
     return ax
+
+
+def _overlaps(one: Any, other: np.ndarray) -> bool:
+    return np.shape(one) == other.shape and (one == other).mean() > 0.5
 
 
 def _settings(values: xr.DataArray) -> list[str]:

@@ -11,6 +11,8 @@ from jaxlrl.arguments import Array
 from jaxlrl.dp.model import Model
 from jaxlrl.dp.solver import greedy_fixed_point
 
+_NOISE_WEIGHT = 6.0  # Where an outcome is a coin toss between Vmin and the highest value, b is three standard errors.
+
 
 class Memory(NamedTuple):
     probability: Array
@@ -33,9 +35,16 @@ class Backup(PriorRule):
         Q = R + gamma T.V                                                        on known pairs
         Q = min(Q_i + p / (1 - gamma) for each source i, R' + gamma T'.V + p + b)  elsewhere
 
-    (R', T') is the mean over the sources that know the pair, V = max_a Q and b = epsilon (1 + gamma max V / 2).
-    The prior p need only bound `distances.d_plus`. The settings are those of `PriorRule`.
+    (R', T') is the mean over the n sources that know the pair, and V = max_a Q. The prior p need only bound
+    `distances.d_plus`. Any b >= 0 leaves a bound. This one allows for the noise in T', and has the two terms of
+    Bernstein's inequality: with W = max V - Vmin, and the variance of V under T',
+
+        b = 6 gamma variance / (W sqrt(n n_known)) + epsilon (1 + gamma W / 2) / n
+
+    The settings are those of `PriorRule`.
     """
+
+    epsilon: float = 0.0
 
     def init(self, setting: Setting) -> Memory:
         probability = jnp.zeros((setting.support.slots(setting.num_states), *setting.shape), setting.gamma.dtype)
@@ -70,18 +79,27 @@ class Backup(PriorRule):
 
     def refine(self, memory: Memory, scratch: Array, experience: Experience, setting: Setting) -> tuple[Array, Array]:
         model, known = experience.model, experience.model.known
-        margin = jnp.where(memory.count > 0, self.prior(memory.estimate, setting), jnp.inf)
-        margin += self._slack(scratch, setting)
+        gamma, count = setting.gamma, jnp.maximum(memory.count, 1)
+        prior = jnp.where(memory.count > 0, self.prior(memory.estimate, setting), jnp.inf)
         merged = model._replace(
             probability=jnp.where(known, model.probability, memory.probability),
-            reward=jnp.where(known, model.reward, memory.reward + margin),
+            reward=jnp.where(known, model.reward, memory.reward + prior + self._slack(scratch, setting) / count),
         )
         ceiling = jnp.where(known, setting.v_max, experience.bound)
-        q = greedy_fixed_point(
-            lambda v: jnp.minimum(merged.backup(v, setting.gamma), ceiling), scratch, setting.gamma, self.tol
-        )
+        weight = jnp.where(known, 0, _NOISE_WEIGHT / jnp.sqrt(count * setting.n_known))
+
+        def backup(values: Array) -> Array:
+            # The variance is that of these very values: a goal that has just been found changes it at once.
+            width = jnp.maximum(values.max() - setting.v_min, 1e-30)
+            shares = (values - setting.v_min) / width
+            mean = merged.expect(shares)
+            variance = jnp.maximum(merged.expect(shares**2) - mean**2, 0)
+            future = setting.v_min + width * (mean + weight * variance)
+            return jnp.minimum(merged.reward + gamma * future, ceiling)
+
+        q = greedy_fixed_point(backup, scratch, gamma, self.tol)
         return q.max(axis=1), q
 
     def _slack(self, values: Array, setting: Setting) -> Array:
-        """Returns b. An error of epsilon in L1 norm moves an expectation by at most epsilon / 2 times its range."""
+        """An error of epsilon in L1 norm moves an expectation by at most epsilon / 2 times its range."""
         return self.epsilon * (1 + self.scale(setting).weights(values.max()) / 2)
