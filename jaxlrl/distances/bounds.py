@@ -139,12 +139,16 @@ def _compact_batch(transitions: np.ndarray, known: np.ndarray) -> tuple[Support,
     # An OR over the bits finds the entries that are not zero in one pass, with no temporary of the batch's size.
     bits = f"u{models.itemsize}"
     support = Support.of(np.any(in_threads(lambda x: np.bitwise_or.reduce(x.view(bits), axis=0), shares), axis=0))
-    probability = np.concatenate(in_threads(support.compact, shares)).astype(arguments.float_type(), copy=False)
-    probability = probability.reshape(transitions.shape[:-3] + probability.shape[1:])
-    total = probability.sum(axis=-3)
+
+    def compact(share: np.ndarray) -> tuple[np.ndarray, ...]:
+        lists = support.compact(share).astype(arguments.float_type(), copy=False)
+        return lists, lists.sum(axis=1), lists.min(axis=1)
+
+    joined = map(np.concatenate, zip(*in_threads(compact, shares), strict=True))
+    probability, total, least = (table.reshape(transitions.shape[:-3] + table.shape[1:]) for table in joined)
     if not np.isfinite(total).all():
         raise ValueError("transitions must be finite, but hold NaN or infinity")
-    check_rows(total, probability.min(axis=-3), known)
+    check_rows(total, least, known)
     return support, probability
 
 

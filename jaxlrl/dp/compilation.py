@@ -130,13 +130,14 @@ def map_problems(solve: Callable[..., Any], batch: Any, shared: Any) -> Any:
         return _vmapped(solve)(batch, shared)
     leaves = jax.tree.leaves(batch)
     total = len(leaves[0])
-    parts = min(cores(), total) if sum(leaf.size for leaf in leaves) > _PARALLEL_SIZE else 1
+    parts = min(cores(), total) if total > 1 and sum(leaf.size for leaf in leaves) > _PARALLEL_SIZE else 1
     share = -(-total // parts)
-    with jax.ensure_compile_time_eval():
-        batch, shared = jax.device_put((batch, shared), device)
+    shared = jax.tree.map(lambda x: x if hasattr(x, "dtype") else np.asarray(x), shared)
     program = compiled(_solve_share, (solve, share), (batch, shared, np.int32(0)), device)
     if parts == 1:
         return program(batch, shared, np.int32(0))
+    with jax.ensure_compile_time_eval():
+        batch = jax.device_put(batch, device)
     starts = list(range(0, total, share))
     pieces = in_threads(lambda start: jax.device_get(program(batch, shared, np.int32(start))), starts)
     return jax.device_put(jax.tree.map(lambda *x: np.concatenate(x)[:total], *pieces), device)

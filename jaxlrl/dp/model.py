@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlrl import arguments
@@ -31,7 +32,7 @@ class Model(NamedTuple):
         known = np.ones(rewards.shape, bool) if known is None else arguments.mask("known", known, rewards.shape)
         if not arguments.is_traced(transitions, known):
             check_rows(transitions.sum(-1), transitions.min(-1), known)
-        return Model(Support(), Support().compact(transitions), rewards, known)
+        return Model(Support(), *map(jnp.asarray, (Support().compact(transitions), rewards, known)))
 
     def expect(self, values: Array) -> Array:
         """Returns the expectation of `values` [S] over the next state, as [S, A]."""

@@ -85,19 +85,27 @@ def bellman_solve(
     # Rounding errors of a sum of K terms grow like sqrt(K).
     rounding = (4 + math.sqrt(len(probability))) * unit
 
-    def backup(values: Array) -> tuple[Array, Array, Array, Array]:
-        q = reward + gamma * support.expect(probability, values)
-        v = q.max(axis=1) if policy is None else (policy * q).sum(axis=1)
-        return q, v, (v - values).min(), (v - values).max()
+    def values_of(q: Array) -> Array:
+        return q.max(axis=1) if policy is None else (policy * q).sum(axis=1)
 
-    def sweep(values: Array) -> tuple[Array, Array]:
-        _, v, low, high = backup(values)
-        top, bottom = v.max(), v.min()
+    # Where all actions of a state share their successors, a policy is an MDP with one action, and cheaper to sweep.
+    mix = policy is not None and (support.successor is None or support.successor.shape[2] == 1)
+    weights, gain = ((x * policy).sum(axis=-1, keepdims=True) if mix else x for x in (probability, reward))
+
+    def sweep(carry: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array, Array], Array]:
+        top, bottom = carry[2].max(), carry[2].min()
+        values = carry[2] - (top + bottom) / 2
+        q = gain + gamma * support.expect(weights, values)
+        v = q[:, 0] if mix else values_of(q)
+        span = (v - values).max() - (v - values).min()
         # Below one rounding of the values, further sweeps gain nothing.
-        return v - (top + bottom) / 2, jnp.where(high - low > unit * (top - bottom), (high - low) / 2, 0)
+        return (values, q, v), jnp.where(span > unit * (top - bottom), span / 2, 0)
 
-    values = iterate(sweep, jnp.zeros(len(reward), reward.dtype), gamma, tol / 2)
-    q, v, low, high = backup(values)
+    values, q, _ = iterate(sweep, (values_of(reward), gain, values_of(reward)), gamma, tol / 2)
+    if mix:
+        q = reward + gamma * support.expect(probability, values)
+    v = values_of(q)
+    low, high = (v - values).min(), (v - values).max()
     offset = gamma / complement * (low + high) / 2
     noise = rounding * (jnp.abs(v).max() + jnp.abs(values).max()) / complement
     error = gamma / complement * (high - low) / 2 + noise + (doubt + 4 * unit) * jnp.abs(q + offset).max()

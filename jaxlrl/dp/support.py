@@ -82,7 +82,8 @@ class Support(NamedTuple):
         if self.successor is None:
             return dense.swapaxes(-1, -2).swapaxes(-2, -3)
         states, actions = dense.shape[-3:-1]
-        return dense[..., np.arange(states)[:, None], np.arange(actions), self.successor]
+        index = np.arange(states * actions).reshape(states, actions) * states + self.successor
+        return dense.reshape(*dense.shape[:-3], -1).take(index, axis=-1, mode="clip")
 
     def expand(self, table: Array) -> Array:
         """Turns [..., K, S, A] into [..., S, A, S], with zeros outside the lists."""
