@@ -19,8 +19,9 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jaxlrl.arguments import is_traced
 
 _CPU_OPTIONS: dict[str, Any] = {
-    # It splits long reductions into windows, which stops them being vectorised.
-    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    # The first splits long reductions into windows, which stops them being vectorised. The second splits work between
+    # threads, which a kernel cannot do, and the cores are busy with other runs.
+    "xla_disable_hlo_passes": "tree_reduction_rewriter,cpu-parallel-task-assigner",
     # A whole-loop kernel cannot call out to these library fusions.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
@@ -58,8 +59,17 @@ def one_kernel(function: Callable[..., Any], *args: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), jax.lax.optimization_barrier(marked)[0])
 
 
+def apart(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls `function` so that XLA mixes none of it with the code around it.
+
+    JAX 0.12 takes a kernel apart if two of its operations could run at once and each reads a large table. Reads that
+    stand apart do not count.
+    """
+    return set_xla_metadata(jax.jit(function)(*args), inlineable="false")
+
+
 def call(function: Callable[..., Any], *args: Any) -> Any:
-    """Calls `function` unmarked: the stand-in for `one_kernel`."""
+    """Calls `function` unmarked: the stand-in for `one_kernel` and `apart`."""
     return function(*args)
 
 

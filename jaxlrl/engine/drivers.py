@@ -14,6 +14,7 @@ from jax import lax
 
 from jaxlrl.agents.protocol import State, no_changes
 from jaxlrl.arguments import Array
+from jaxlrl.dp.compilation import apart, call
 from jaxlrl.dp.solver import when
 from jaxlrl.engine.lifetime import Job, Life, Luck, Plan, Run
 from jaxlrl.engine.world import World
@@ -30,7 +31,7 @@ def sequential(plan: Plan, kernel: Callable[..., Any], world: World, jobs: Job, 
 
     def lifetime(job: Job) -> State:
         def one_task(memory: Any, task: Array) -> tuple[Any, State]:
-            life = Life(plan, world, job, task, memory)
+            life = Life(plan, world, job, task, memory, call if kernel is call else apart)
             return life.end(kernel(functools.partial(_play, life), life.begin()))
 
         memory = Life(plan, world, job, jnp.uint32(0)).first_memory()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 from jaxlrl.agents.agent import Agent, Event, Mind
 from jaxlrl.agents.protocol import Put, Setting, State, Step, apply, fitted
 from jaxlrl.arguments import Array
+from jaxlrl.dp.compilation import call
 from jaxlrl.engine import draws, records
 from jaxlrl.engine.draws import Stream
 from jaxlrl.engine.world import World
@@ -80,6 +82,8 @@ class Life:
     job: Job
     task: Array
     memory: Any = None
+    apart: Callable[..., Any] = call
+    """How to call the simulator."""
 
     @functools.cached_property
     def mind(self) -> Mind:
@@ -129,7 +133,7 @@ class Life:
         clock, mind = run.clock, run.tables["mind"]
         action = self.job.agent.learner.act(mind["learner"], clock.state, luck.action)
         action = jnp.asarray(action if forced is None else jnp.where(forced < 0, action, forced)).astype(jnp.uint32)
-        slot, arrival, reward, terminal = self.world.move(self.index, clock.state, action, luck.move)
+        slot, arrival, reward, terminal = self.apart(World.move, self.world, self.index, clock.state, action, luck.move)
         step = Step(clock.state, action, reward, arrival, terminal, clock.taken + 1)
         learned, event = self.mind.observe(mind, step, slot)
 
