@@ -19,7 +19,10 @@ def bandwidth(states, actions, sweeps=100):
     reading = measure(f"reading {array.nbytes / 1e6:.0f} MB", lambda: total(array))
     reading.note = f"{array.nbytes / reading.warm / 1e9:.0f} GB/s"
     yield reading
-    pools = {"one dense MDP": envs.random_mdp(0, states, actions, None), f"{states} grids": envs.tight(pool_size=states)}
+    pools = {
+        "one dense MDP": envs.random_mdp(0, states, actions, None),
+        f"{states} grids": envs.tight(pool_size=states),
+    }
     for work, tasks in pools.items():
         row = measure(f"{sweeps} sweeps of {work}", lambda tasks=tasks: lrl.optimal_return(tasks, sweeps))
         rate = 4 * tasks.probability.size * sweeps / row.warm

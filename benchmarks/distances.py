@@ -35,7 +35,9 @@ def dense_eq7(one, other, values):
 
     both = jnp.abs(one[1] - other[1]) + expect(jnp.abs(one[0] - other[0]), weights) + 2 * slack
     neither = 1 + jax.lax.top_k(weights, 2)[0].sum()
-    return jnp.where(one[2], jnp.where(other[2], both, to_farthest(*one)), jnp.where(other[2], to_farthest(*other), neither))
+    return jnp.where(
+        one[2], jnp.where(other[2], both, to_farthest(*one)), jnp.where(other[2], to_farthest(*other), neither)
+    )
 
 
 @jax.jit

@@ -106,7 +106,12 @@ def _watched(call):
 def machine():
     versions = {name: importlib.metadata.version(name) for name in ("jaxlrl", "jax", "numpy", "numba", "quantecon")}
     devices = [device.device_kind for device in jax.local_devices()]
-    return {"devices": devices, "cores": cores(), "platform": platform.platform(), "python": platform.python_version()} | versions
+    return {
+        "devices": devices,
+        "cores": cores(),
+        "platform": platform.platform(),
+        "python": platform.python_version(),
+    } | versions
 
 
 def report(rows, out):

@@ -10,7 +10,7 @@ def rows(worlds=("four_rooms", "octogrid"), steps=100, seeds=1000):
     for world in worlds:
         tasks = getattr(envs, world)()
         policy = jumpstart.action_prior(tasks)
-        calls = {name: (tasks,) for name in ("average_policy", "action_prior", "belief_policy", "optimized_policy")}
+        calls = dict.fromkeys(("average_policy", "action_prior", "belief_policy", "optimized_policy"), (tasks,))
         calls |= {"expected_value": (policy, tasks), "cumulative_reward": (policy, tasks, steps)}
         calls |= {"sampled_reward": (policy, tasks, steps, seeds)}
         for name, args in calls.items():

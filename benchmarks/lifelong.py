@@ -28,7 +28,9 @@ def baseline_pool():
 
 def ours(name, tasks, seeds, order=baseline.TIGHT_ORDER, episodes=2000, **options):
     options = {"order": order, "episodes": episodes, "horizon": 10, "progress": False} | options
-    return lambda: lrl.run(AGENTS[name] if isinstance(name, str) else name, tasks, seeds, **options)["discounted_return"].values
+    return lambda: (
+        lrl.run(AGENTS[name] if isinstance(name, str) else name, tasks, seeds, **options)["discounted_return"].values
+    )
 
 
 def peer(name, tasks, seeds, order=baseline.TIGHT_ORDER, episodes=2000):

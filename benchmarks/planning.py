@@ -50,7 +50,9 @@ def quickest_quantecon(formats, tol):
     """Tries each method and format on a few tasks. Its epsilon is twice the error of the values."""
 
     def solve(ddps, method):
-        return np.array([ddp.solve(method, epsilon=2 * tol, max_iter=10**6 if method != "pi" else 250).v for ddp in ddps])
+        return np.array(
+            [ddp.solve(method, epsilon=2 * tol, max_iter=10**6 if method != "pi" else 250).v for ddp in ddps]
+        )
 
     def seconds(choice):
         begin = time.perf_counter()
@@ -67,7 +69,10 @@ def value_iteration(work, tasks, tol=0.01, scaling=None):
     formats = problems(pool)
     exact = np.array([ddp.solve("mpi", epsilon=1e-8, max_iter=10**6).v for ddp in formats[1]])
     dense = jnp.asarray(pool.transitions, jnp.float32), jnp.asarray(pool.rewards, jnp.float32)
-    peers = {"vmap": lambda: dense_value_iteration(*dense, pool.gamma, tol), "QuantEcon": quickest_quantecon(formats, tol)}
+    peers = {
+        "vmap": lambda: dense_value_iteration(*dense, pool.gamma, tol),
+        "QuantEcon": quickest_quantecon(formats, tol),
+    }
     check = within(exact, 1.1 * tol)  # The plain peer does not count its rounding.
     return measure(f"value iteration, {work}", lambda: lrl.value_iteration(tasks, tol).v, peers, check, scaling)
 
@@ -77,7 +82,10 @@ def policy_evaluation(work, pool, tol=0.01):
     chosen = (slice(None), np.arange(pool.num_states), policy)
     dense = jnp.asarray(pool.transitions[chosen], jnp.float32), jnp.asarray(pool.rewards[chosen], jnp.float32)
     solve = jax.jit(jax.vmap(lambda t, r: jnp.linalg.solve(jnp.eye(len(r)) - pool.gamma * t, r)))
-    peers = {"vmap": lambda: solve(*dense), "QuantEcon": lambda: np.array([ddp.evaluate_policy(policy) for ddp in ddps])}
+    peers = {
+        "vmap": lambda: solve(*dense),
+        "QuantEcon": lambda: np.array([ddp.evaluate_policy(policy) for ddp in ddps]),
+    }
     check = within(peers["QuantEcon"](), tol)
     return measure(f"policy evaluation, {work}", lambda: lrl.policy_evaluation(policy, pool, tol).v, peers, check)
 
@@ -94,7 +102,9 @@ def rows(grids=256, size=11, states=1000, actions=8, gammas=(0.9, 0.99)):
         pool = envs.tight(size=size, pool_size=grids, gamma=gamma)
         yield value_iteration(f"{grids} grids, gamma {gamma}", pool)
         yield policy_evaluation(f"{grids} grids, gamma {gamma}", pool)
-    yield value_iteration(f"dense, S {states}, A {actions}, gamma 0.99", envs.random_mdp(0, states, actions, None, 0.99))
+    yield value_iteration(
+        f"dense, S {states}, A {actions}, gamma 0.99", envs.random_mdp(0, states, actions, None, 0.99)
+    )
     yield value_iteration(f"{grids} grids, renumbered", renumbered(envs.tight(size=size, pool_size=grids)))
     yield value_iteration("one grid", envs.tight(size=size)[0])
     yield value_iteration("Taxi, gamma 0.99", envs.from_gymnasium(taxi(), 0.99))

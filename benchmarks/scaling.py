@@ -29,7 +29,9 @@ def lifetimes(seeds, episodes, tasks, sizes, sources):
         yield lifelong.versus("LRMax(0.1)", f"{count} tasks", tight, 2, order=order, scaling=scaling)
     for size in sizes:
         call = lifelong.ours("unsaturated", envs.tight(size=size), 2)
-        yield measure(f"unsaturated, {size} x {size} grid, 2 seeds", call, scaling=("Unsaturated LRMax: states", size**2))
+        yield measure(
+            f"unsaturated, {size} x {size} grid, 2 seeds", call, scaling=("Unsaturated LRMax: states", size**2)
+        )
     for count in sources:
         call = lifelong.ours(agents.lrmax(0.3, 1e-5, count), tight, 2, order=None, num_tasks=2 * max(sources))
         work = f"unsaturated, {count} sources of {2 * max(sources)} tasks, 2 seeds"

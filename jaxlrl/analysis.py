@@ -83,7 +83,7 @@ def summary(
     confidence: float = 0.95,
 ) -> pd.DataFrame:
     """Returns a row for each agent and setting: each measure's mean and, as `..._ci`, half its interval's width."""
-    columns = {}
+    columns: dict[str, xr.DataArray] = {}
     for measure in measures:
         found = interval(per_seed(results, measure), confidence)
         columns |= {measure: found["mean"], f"{measure}_ci": found["high"] - found["mean"]}

@@ -26,6 +26,11 @@ def float_type() -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
 
 
+def uses_float64() -> bool:
+    """Tells whether JAX has float64 on, in this thread."""
+    return float_type() == np.float64
+
+
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]") -> Any:
     """Returns `value` as a float in an interval; `ends` says which ends belong to it, as in "[)"."""
     if is_traced(value):

@@ -99,11 +99,13 @@ def _check_learner(own: Any, life: Life) -> dict[str, Any]:
 
 def _check_rule(rule: Any, life: Life, q: Any) -> None:
     setting, name = life.mind.setting, type(rule).__name__
-    model = empirical.model(empirical.init(setting), setting) if life.job.agent.needs("model") else None
+    # Under a learner with no model, as any rule may be.
+    alone = agents.q_learning(transfer=rule)
+    model = empirical.model(empirical.init(setting), setting) if alone.needs("model") else None
     experience = Experience(q, q, model)
     memory = _call(rule, "init", setting=setting)
     _check_table(f"the result of {name}.bound", _call(rule, "bound", memory, setting=setting), setting.shape)
-    last = experience._replace(optimal_q=q if life.job.agent.needs("optimal_q") else None)
+    last = experience._replace(optimal_q=q if alone.needs("optimal_q") else None)
     _check_stable(f"the memory in {name}.remember", memory, _call(rule, "remember", memory, last, setting=setting))
     if hasattr(rule, "refine"):
         scratch = _call(rule, "begin", memory, setting=setting) if hasattr(rule, "begin") else None
@@ -161,7 +163,7 @@ def _check_table(what: str, table: Any, shape: tuple[int, int]) -> None:
 
 def _check_stable(what: str, before: Any, after: Any, *, casts: bool = False) -> None:
     """Where the engine `casts`, only a change that would lose information is a fault."""
-    if jax.tree.structure(before) != jax.tree.structure(after):
+    if len({jax.tree.structure(before), jax.tree.structure(after)}) > 1:
         raise CheckError(f"{what} changes its structure from {_kind(before)} to {_kind(after)}; it must stay fixed")
     for old, new in zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True):
         fits = _KINDS[new.dtype.kind] <= _KINDS[old.dtype.kind] if casts else new.dtype == old.dtype

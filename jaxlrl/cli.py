@@ -1,5 +1,6 @@
 """The command line. It imports the library only inside commands, so that help comes at once."""
 
+import gc
 import os
 import sys
 import warnings
@@ -55,7 +56,7 @@ def run(
 
     _cache_compilations()
     experiment, how = files.read(file)
-    given = {
+    given: dict[str, Any] = {
         "out": out,
         "seeds": seeds,
         "shard": shard,
@@ -63,7 +64,8 @@ def run(
         "driver": driver,
         "batch_size": batch_size,
     }
-    how = {"out": Path("results", file.stem), "seeds": 1} | how | {k: v for k, v in given.items() if v is not None}
+    defaults: dict[str, Any] = {"out": Path("results", file.stem), "seeds": 1}
+    how = defaults | how | {k: v for k, v in given.items() if v is not None}
     if dry_run:
         size = sizing.estimate(experiment, len(definition.parse_seeds(how["seeds"], shard)[1]))
         working = api.working_memory(experiment, how.get("driver"))
@@ -100,6 +102,8 @@ def export(folder: Folder, file: Annotated[Path, typer.Argument(help="The CSV fi
 def main() -> None:
     """Runs a command. Bad input ends in one line and status 1, and Ctrl-C ends at once with status 130."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # Imports and tracing make millions of objects and little garbage.
+    gc.set_threshold(200_000)
     try:
         app()
     except (ValueError, TypeError, OSError, MemoryError, ImportError, FloatingPointError) as error:
@@ -109,6 +113,7 @@ def main() -> None:
             print("\nStopped. Finished batches are kept, and the same command resumes.", file=sys.stderr, flush=True)
             # A compiled call cannot be interrupted, and Python would wait for its thread.
             os._exit(130)
+        gc.freeze()  # Collecting them at exit would take longer than many a command.
         raise
 
 
@@ -116,7 +121,7 @@ def _cache_compilations() -> None:
     import jax
     import platformdirs
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxlrl") / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 

@@ -17,7 +17,7 @@ def static(default: Any) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+@dataclass_transform(frozen_default=True)
 def part(cls: type[Part]) -> type[Part]:
     """Makes a class a frozen dataclass and a pytree.
 
@@ -28,7 +28,7 @@ def part(cls: type[Part]) -> type[Part]:
         cls.__repr__ = _repr  # type: ignore[method-assign, assignment]
     cls.__reduce__ = _reduce  # type: ignore[method-assign, assignment]
     cls = dataclasses.dataclass(frozen=True, eq=False)(cls)
-    _register(cls)
+    _register(cls)  # type: ignore[arg-type]
     return cls
 
 

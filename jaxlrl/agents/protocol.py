@@ -170,7 +170,7 @@ def greedy(row: Array, draw: Array) -> Array:
     """Returns an action of highest value in `row` [A]; a uniform `draw` from [0, 1) breaks ties evenly."""
     best = (row == largest(row)).astype(jnp.int32)
     if len(row) > _UNROLLED:
-        ranks = jnp.where(jnp.tri(len(row), dtype=bool), best, 0).sum(axis=1)
+        ranks: Any = jnp.where(jnp.tri(len(row), dtype=bool), best, 0).sum(axis=1)
         return (ranks[:-1] <= jnp.minimum(draw * ranks[-1], ranks[-1] - 1)).sum()
     ranks = list(itertools.accumulate(best))
     # floor(draw * ties) in integers, so that no conversion has to wait for the row.

@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from jaxlrl.arguments import is_traced
+from jaxlrl.arguments import is_traced, uses_float64
 
 _CPU_OPTIONS: dict[str, Any] = {
     # The first splits long reductions into windows, which stops them being vectorised. The second splits work between
@@ -39,7 +39,7 @@ def cores() -> int:
 
 def default_devices() -> list[Any]:
     """Returns the local devices, or only the one that `jax.default_device` has chosen."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     if chosen is None or isinstance(chosen, str):
         return jax.local_devices(backend=chosen)
     return [chosen]
@@ -98,7 +98,7 @@ def compiled(function: Callable[..., Any], static: Hashable, args: Any, device: 
     """
     tree, shapes = signature(args)
     with _program_lock:
-        program = _program(function, static, tree, shapes, device, jax.config.jax_enable_x64)
+        program = _program(function, static, tree, shapes, device, uses_float64())
     with program.lock:
         if program.compiled is None:
             sharding = jax.sharding.SingleDeviceSharding(device)
@@ -118,7 +118,7 @@ def in_threads(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
     """Maps `function` over `items` at once, under the caller's precision."""
     if len(items) == 1:
         return [function(items[0])]
-    x64 = jax.config.jax_enable_x64
+    x64 = uses_float64()
 
     def work(item: Any) -> Any:
         with jax.enable_x64(x64):

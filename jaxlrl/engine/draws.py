@@ -64,4 +64,4 @@ def task_order(seeds: np.ndarray, count: int, probabilities: np.ndarray) -> np.n
     """Returns [seed, task] indices into a pool. A longer lifetime begins with the same tasks."""
     seed, task = np.meshgrid(seeds.astype(np.uint32), np.arange(count, dtype=np.uint32), indexing="ij")
     draw = uniforms(seed, task, np.zeros_like(seed), Stream.TASK)[0]
-    return np.searchsorted(thresholds(probabilities), draw, side="right")
+    return np.asarray(np.searchsorted(thresholds(probabilities), draw, side="right"))

@@ -87,9 +87,9 @@ class Life:
 
     @functools.cached_property
     def mind(self) -> Mind:
-        agent, _, _, gamma, r_min, r_max = self.job
-        sizes = (*self.world.thresholds.shape[1:3], self.plan.num_tasks, self.task.astype(jnp.int32))
-        return Mind(agent, self.memory, Setting(*sizes, gamma, r_min, r_max, agent.v_max, agent.n_known, self.world.support))
+        (agent, _, _, gamma, r_min, r_max), (_, states, actions, _) = self.job, self.world.thresholds.shape
+        numbers = self.task.astype(jnp.int32), gamma, r_min, r_max, agent.v_max, agent.n_known
+        return Mind(agent, self.memory, Setting(states, actions, self.plan.num_tasks, *numbers, self.world.support))
 
     @property
     def index(self) -> Array:

@@ -16,7 +16,7 @@ _KEYS = ("transitions", "rewards", "gamma", "start", "terminal", "probabilities"
 _GRID_KEYS = ("grid_size", "grid_cells", "grid_moves")
 
 
-def from_npz(path: str | os.PathLike[str], gamma: float | None = None, layout: str = "state-first") -> MDP | Tasks:
+def from_npz(path: str | os.PathLike[str], gamma: Any = None, layout: str = "state-first") -> MDP | Tasks:
     """Loads what `numpy.savez` or `to_npz` wrote. It never unpickles.
 
     The file holds `transitions` and `rewards`, and may hold `gamma`, `start` and `terminal`, all as `MDP.from_arrays`
@@ -44,7 +44,7 @@ def from_npz(path: str | os.PathLike[str], gamma: float | None = None, layout: s
     if transitions.ndim != 4:
         return build(transitions, rewards, start, terminal)
     count = len(transitions)
-    ends = [end if np.ndim(end) == 2 else [end] * count for end in (start, terminal)]
+    ends: list[Any] = [end if getattr(end, "ndim", 0) == 2 else [end] * count for end in (start, terminal)]
     if rewards.ndim < 3 or any(len(table) != count for table in (rewards, *ends)):
         raise ValueError(f"{path} holds transitions of {count} tasks, but rewards, start or terminal of another number")
     bounds = tuple(arrays["reward_bounds"]) if "reward_bounds" in arrays else None
@@ -68,7 +68,7 @@ def to_npz(mdp_or_tasks: MDP | Tasks, file: str | os.PathLike[str] | BinaryIO) -
     np.savez(file, allow_pickle=False, **arrays)
 
 
-def _read(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
+def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:

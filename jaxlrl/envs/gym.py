@@ -28,11 +28,11 @@ def from_gymnasium(env: Any, gamma: float = 0.9, **options: Any) -> MDP:
     if getattr(inner, "fickle_passenger", False):
         raise ValueError(f"the table `P` of {name} leaves out its fickle passenger, so it cannot be imported")
     states, actions = len(inner.P), len(inner.P[0])
-    table = np.zeros((states + 1, actions, max(len(row) for s in range(states) for row in _rows(inner, s)), 4))
+    table: Any = np.zeros((states + 1, actions, max(len(row) for s in range(states) for row in _rows(inner, s)), 4))
     for state in range(states):
         for action, row in enumerate(_rows(inner, state)):
             table[state, action, : len(row)] = row
-    chance, arrival, reward, ends = np.moveaxis(table, -1, 0)
+    chance, arrival, reward, ends = table.transpose(3, 0, 1, 2)
     arrival, ends, start = arrival.astype(int), (ends > 0) & (chance > 0), np.append(inner.initial_state_distrib, 0)
     terminal = np.isin(np.arange(states + 1), arrival[ends])
     if (terminal[arrival] & ~ends & (chance > 0)).any() or start[terminal].any():

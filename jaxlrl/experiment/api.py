@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,11 @@ import xarray as xr
 from jaxlrl import arguments
 from jaxlrl.agents import Agent
 from jaxlrl.experiment import sizing
-from jaxlrl.experiment.batch import Batch
+from jaxlrl.experiment.batch import Batch, with_regret
 from jaxlrl.experiment.cluster import Cluster
 from jaxlrl.experiment.definition import Experiment, define, parse_seeds
 from jaxlrl.experiment.local import Local
-from jaxlrl.experiment.store import LAZY_BYTES, Store, join
+from jaxlrl.experiment.store import LAZY_BYTES, Store
 
 _HELD = 4  # Batches in memory at once: being filled, encoded and written.
 
@@ -109,25 +109,21 @@ def execute(experiment: Experiment, seeds: Any = 1, *, out: Any = None, shard: A
     requested, seeds = parse_seeds(seeds, shard)
     size = sizing.estimate(experiment, len(seeds))
     if out is None:
-        joined = how.get("batch_size") is not None or how.get("client") is not None
-        sizing.check_results_fit(size.memory + joined * size.disk, "raise bin_size, or pass out= to keep them on disk")
-        return join(list(_compute(experiment, seeds, whole=not joined, **how)), seeds)
-    # A fault of the agents or the tasks should show before the folder is claimed for them.
+        sizing.check_results_fit(size.memory, "raise bin_size, or pass out= to keep them on disk")
+        return with_regret(_in_memory(experiment, seeds, None, **how))
     if how.get("client") is None:
+        # A fault of the agents or the tasks should show before the folder is claimed for them.
         working_memory(experiment, how.get("driver"))
     store = Store.claim(out, experiment, requested)
     for _ in range(2):
         missing = seeds[~np.isin(seeds, np.concatenate([[], *store.index().values()]))]
         store.set_damaged_aside()
         store.check_room(size.disk * len(missing) // len(seeds))
-        kept, keep = [], len(missing) == len(seeds) and size.disk <= LAZY_BYTES
-        for batch in _compute(experiment, missing, whole=False, **how):
-            stored = store.write(batch)
-            if keep:
-                kept.append(stored)
-        results = store.label(join(kept, seeds)) if keep else store.read(seeds)
+        if len(missing) == len(seeds) and size.disk <= LAZY_BYTES:
+            return with_regret(_in_memory(experiment, seeds, store, **how)).assign_attrs(store.attrs)
+        _compute(experiment, missing, None, store, **how)
         # Damage within a file shows only when it is read, and its seeds are then computed again.
-        if results is not None and results.sizes["seed"] == len(seeds):
+        if (results := store.read(seeds)) is not None and results.sizes["seed"] == len(seeds):
             return results
     raise OSError(f"the batches written to {out} cannot be read back")
 
@@ -141,27 +137,37 @@ def working_memory(experiment: Experiment, driver: str | None = None) -> int:
     )
 
 
+def _in_memory(experiment: Experiment, seeds: np.ndarray, store: Store | None, **how: Any) -> xr.Dataset:
+    whole = Batch(experiment, seeds)
+    _compute(experiment, seeds, whole, store, **how)
+    return whole.dataset()
+
+
 def _compute(
     experiment: Experiment,
     seeds: np.ndarray,
-    *,
-    whole: bool,
+    whole: Batch | None,
+    store: Store | None,
     driver: str | None = None,
     batch_size: int | None = None,
     client: Any = None,
     progress: bool = True,
-) -> Iterator[xr.Dataset]:
-    """Yields the results of `seeds` in batches or, if `whole`, in one."""
+) -> None:
+    """Computes `seeds` in batches, which go into `whole`, into `store`, or both."""
     batch_size = None if batch_size is None else arguments.integer("batch_size", batch_size)
     if not len(seeds):
         return
     quiet, runs = not arguments.flag("progress", progress), len(seeds) * len(experiment.cases)
     interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30
-    with (
-        contextlib.nullcontext(Local(driver)) if client is None else Cluster.connect(client, driver) as machine,
-        tqdm.tqdm(total=runs, unit="run", disable=quiet, delay=2, mininterval=interval, leave=False) as bar,
-    ):
-        count = len(seeds) if whole else batch_size or machine.seeds_per_batch(experiment, len(seeds))
-        if not whole:
-            sizing.check_results_fit(_HELD * sizing.estimate(experiment, min(count, len(seeds))).disk, "raise bin_size")
-        yield from machine.compute(experiment, (seeds[i : i + count] for i in range(0, len(seeds), count)), bar.update)
+    connection: Any = contextlib.nullcontext(Local(driver)) if client is None else Cluster.connect(client, driver)
+    bar = tqdm.tqdm(total=runs, unit="run", disable=quiet, delay=2, mininterval=interval, leave=False)
+    with connection as machine, bar:
+        count = min(batch_size or machine.seeds_per_batch(experiment, len(seeds)), len(seeds))
+        if whole is None:
+            sizing.check_results_fit(_HELD * sizing.estimate(experiment, count).disk, "raise bin_size")
+        spans = (slice(first, first + count) for first in range(0, len(seeds), count))
+        batches = (whole.part(rows) if whole else Batch(experiment, seeds[rows]) for rows in spans)
+        with contextlib.closing(machine.compute(batches, bar.update)) as finished:
+            for batch in finished:
+                if store:
+                    store.write(batch.dataset())

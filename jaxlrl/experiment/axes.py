@@ -45,7 +45,8 @@ def parse(over: Mapping[str, Any], agents: Iterable[Agent], tasks: Any) -> tuple
         if name in _TAKEN or (name in settings and name in parameters):
             options = " or ".join(repr(f"{side}_{name}") for side in ("agent", "tasks") if f"{side}_{name}" in meanings)
             raise ValueError(f"the name {name!r} has another meaning here; sweep it as {options}")
-        axes.append(Axis(name, *meanings[name], *_labelled(name, values)))
+        (keyword, of_tasks), (labels, listed) = meanings[name], _labelled(name, values)
+        axes.append(Axis(name, keyword, of_tasks, labels, listed))
     if len({(axis.keyword, axis.of_tasks) for axis in axes}) < len(axes):
         raise ValueError(f"{', '.join(over)} name one setting twice")
     if (cells := math.prod(len(axis.values) for axis in axes)) > MAX_CELLS:

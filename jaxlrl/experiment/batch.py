@@ -1,6 +1,6 @@
 """A batch of seeds: the jobs that it needs, and the Dataset that their records fill."""
 
-import functools
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +16,8 @@ from jaxlrl.experiment.definition import Experiment, Group
 from jaxlrl.planning import optimal_return
 from jaxlrl.tasks import FreshTasks, Tasks
 
+_KEPT_DRAWS = 32
+
 
 class Batch:
     """Run number r of a group is its case r % cases, with the seed at r // cases."""
@@ -24,6 +26,10 @@ class Batch:
         self.experiment, self.seeds = experiment, seeds
         self.waiting = len(experiment.cases) * len(seeds)
         self.records: dict[str, np.ndarray] = {}
+        self.attrs: dict[str, Any] = {}
+        """What computed it."""
+        self._whole: tuple[Batch, slice] | None = None
+        self._drawn: dict[tuple[int, int], Tasks] = {}
         shape = (len(experiment.variants), len(seeds), experiment.plan.num_tasks)
         self.order, self.optimal = np.empty(shape, np.int32), np.empty(shape, arguments.float_type())
         for variant, tasks in enumerate(experiment.variants):
@@ -35,8 +41,14 @@ class Batch:
         self.numbers = np.array(
             [(e.gamma, *tasks.reward_bounds) for e, tasks in zip(experiment.examples, experiment.variants, strict=True)]
         )
-        # Groups take turns over the same seeds, so they share recent draws.
-        self._fresh = functools.lru_cache(maxsize=64)(self._draw)
+
+    def part(self, rows: slice) -> "Batch":
+        """Returns a batch of some of the seeds, which fills this one as it is filled."""
+        part = copy.copy(self)
+        part.seeds, part.order, part.optimal = self.seeds[rows], self.order[:, rows], self.optimal[:, rows]
+        part.waiting, part.records = len(self.experiment.cases) * len(part.seeds), {}
+        part._whole, part._drawn = (self, rows), {}
+        return part
 
     def jobs(self, group: Group, runs: np.ndarray) -> tuple[World, Job]:
         """Returns the world and the stacked jobs of some runs."""
@@ -44,7 +56,7 @@ class Batch:
         variant, offset = np.array([(c.variant, group.offsets[c.variant]) for c in group.cases])[case].T
         world = group.world
         if world is None:
-            world = World.of([self._fresh(*key) for key in zip(variant, row, strict=True)], solve=group.solve)
+            world = World.of([self._draw(*key) for key in zip(variant, row, strict=True)], solve=group.solve)
             offset = np.arange(len(runs)) * self.experiment.plan.num_tasks
         agent = jax.tree.map(lambda stacked: stacked[case], group.agents)
         order = (self.order[variant, row] + offset[:, None]).astype(np.uint32)
@@ -69,6 +81,13 @@ class Batch:
                     table[(*cell, row[case == number], *map(slice, record.shape[1:]))] = record[case == number]
         self.waiting -= len(runs)
 
+    def take(self, records: dict[str, np.ndarray], optimal: np.ndarray, attrs: dict[str, Any]) -> None:
+        """Takes all the results of a batch of the same seeds that was filled elsewhere."""
+        for name, record in records.items():
+            self._table(name, record.dtype)[...] = record
+        self.optimal[...], self.waiting = optimal, 0
+        self.attrs.update(attrs)
+
     def dataset(self) -> xr.Dataset:
         """Returns the finished batch."""
         experiment, plan = self.experiment, self.experiment.plan
@@ -89,9 +108,12 @@ class Batch:
             "episode": np.arange(plan.bin_size, plan.episodes + 1, plan.bin_size),
         }
         attrs = {"horizon": plan.horizon, "bin_size": plan.bin_size, "restart": int(plan.restart)}
-        return xr.Dataset(variables, coords, attrs)
+        return xr.Dataset(variables, coords, attrs | self.attrs)
 
     def _table(self, name: str, dtype: np.dtype) -> np.ndarray:
+        if name not in self.records and self._whole:
+            whole, rows = self._whole
+            self.records[name] = whole._table(name, dtype)[(slice(None),) * len(self.experiment.shape) + (rows,)]
         if name not in self.records:
             experiment, plan = self.experiment, self.experiment.plan
             sizes = {
@@ -103,15 +125,19 @@ class Batch:
             own: Sequence[int] = [sizes[dim] for dim in records.dimensions(name)]
             shape = (*experiment.shape, len(self.seeds), plan.num_tasks - experiment.unscored_tasks, *own)
             # Every run fills its episodes. A diagnostic may be one that only some agents have.
-            whole = "episode" in records.dimensions(name)
-            self.records[name] = np.empty(shape, dtype) if whole else np.full(shape, np.nan, dtype)
+            dense = "episode" in records.dimensions(name)
+            self.records[name] = np.empty(shape, dtype) if dense else np.full(shape, np.nan, dtype)
         return self.records[name]
 
     def _draw(self, variant: int, row: int) -> Tasks:
-        tasks: Any = self.experiment.variants[variant]
-        pool = tasks.draw(int(self.seeds[row]), self.experiment.plan.num_tasks)
-        self.optimal[variant, row] = self._optimal(pool)
-        return pool
+        """Groups take turns over the same seeds, so they share the last few draws."""
+        if (variant, row) not in self._drawn:
+            if len(self._drawn) == _KEPT_DRAWS:
+                del self._drawn[next(iter(self._drawn))]
+            tasks: Any = self.experiment.variants[variant]
+            pool = self._drawn[variant, row] = tasks.draw(int(self.seeds[row]), self.experiment.plan.num_tasks)
+            self.optimal[variant, row] = self._optimal(pool)
+        return self._drawn[variant, row]
 
     def _optimal(self, pool: Tasks) -> np.ndarray:
         plan = self.experiment.plan

@@ -7,8 +7,9 @@ from typing import Any
 
 import jax
 import numpy as np
-import xarray as xr
 
+from jaxlrl.arguments import uses_float64
+from jaxlrl.experiment.batch import Batch
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.local import Local
 
@@ -38,26 +39,27 @@ class Cluster:
         most = self.client.submit(_seeds_per_batch, experiment, self.driver, pure=False).result()
         return min(most, -(-seeds // self._threads()))
 
-    def compute(
-        self, experiment: Experiment, batches: Iterable[np.ndarray], advance: Callable[[int], Any]
-    ) -> Iterator[xr.Dataset]:
-        """Yields the results of each batch as it finishes. Dask repeats the batches of a worker that dies."""
+    def compute(self, batches: Iterable[Batch], advance: Callable[[int], Any]) -> Iterator[Batch]:
+        """Fills the batches, and yields each as it finishes. Dask repeats the batches of a worker that dies."""
         import distributed
 
-        # A task, and not scattered data, so that the scheduler can make it again when its worker dies.
-        shared = self.client.submit(_same, experiment, pure=False)
-        batches, running, x64 = iter(batches), set(), jax.config.jax_enable_x64
+        batches, x64, shared = iter(batches), uses_float64(), None
+        running: dict[Any, Batch] = {}
         try:
             while True:
-                for seeds in itertools.islice(batches, max(2 * self._threads() - len(running), 0)):
-                    running.add(self.client.submit(_compute, shared, seeds, self.driver, x64, pure=False))
+                for batch in itertools.islice(batches, max(2 * self._threads() - len(running), 0)):
+                    # A task, and not scattered data, so that the scheduler can make it again when its worker dies.
+                    shared = shared or self.client.submit(_same, batch.experiment, pure=False)
+                    running[self.client.submit(_compute, shared, batch.seeds, self.driver, x64, pure=False)] = batch
                 if not running:
                     return
-                for future in distributed.wait(running, return_when="FIRST_COMPLETED").done:
-                    results = future.result()
-                    running.remove(future)
-                    advance(results.sizes["seed"] * len(experiment.cases))
-                    yield results
+                with self.client.as_current():
+                    done = distributed.wait(list(running), return_when="FIRST_COMPLETED").done
+                for future in done:
+                    batch = running.pop(future)
+                    advance(batch.waiting)
+                    batch.take(*future.result())
+                    yield batch
         finally:
             self.client.cancel(list(running))
 
@@ -73,7 +75,7 @@ def _seeds_per_batch(experiment: Experiment, driver: str | None) -> int:
     return Local(driver).seeds_per_batch(experiment, 0)
 
 
-def _compute(experiment: Experiment, seeds: np.ndarray, driver: str | None, x64: bool) -> xr.Dataset:
+def _compute(experiment: Experiment, seeds: np.ndarray, driver: str | None, x64: bool) -> tuple[Any, ...]:
     with jax.enable_x64(x64):
-        (results,) = Local(driver, threads=1).compute(experiment, [seeds], lambda runs: None)
-    return results
+        (batch,) = Local(driver, threads=1).compute([Batch(experiment, seeds)], lambda runs: None)
+    return batch.records, batch.optimal, batch.attrs

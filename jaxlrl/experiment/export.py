@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
 from jaxlrl import arguments
@@ -34,7 +35,6 @@ def to_csv(results: xr.Dataset, path: str | os.PathLike[str], variables: Sequenc
             chosen.isel(seed=slice(first, first + step)).to_dataframe(dims).to_csv(file, header=first == 0)
 
 
-def _as_text(labels: xr.DataArray) -> object:
-    safe = labels.values.astype(object)
-    safe.flat = [f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text for text in map(str, safe.flat)]
-    return safe
+def _as_text(labels: xr.DataArray) -> np.ndarray:
+    safe = [f"'{x}" if x.lstrip().startswith(("=", "+", "-", "@")) else x for x in map(str, labels.values.flat)]
+    return np.array(safe, object).reshape(labels.shape)

@@ -143,7 +143,9 @@ class Inspector:
         return np.array(self._run.tables["mind"]["tally"][name])
 
     def _advance(self, episodes: int, steps: int = 2**32 - 1, forced: int = -1) -> None:
-        self._run = self._call(_advance, self._memory, self._run, np.uint32([episodes, steps]), np.int32(forced))
+        self._run = self._call(
+            _advance, self._memory, self._run, np.array([episodes, steps], np.uint32), np.int32(forced)
+        )
 
     def _call(self, method: Callable[..., Any], *args: Any) -> Any:
         args = (self._world, self._job, np.uint32(self.task - 1), *args)

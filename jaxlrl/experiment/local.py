@@ -2,18 +2,18 @@
 
 import heapq
 import itertools
-import threading
+import queue
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import xarray as xr
 
 from jaxlrl import arguments
 from jaxlrl.dp.compilation import compiled, cores, default_devices
 from jaxlrl.engine.drivers import DRIVERS
+from jaxlrl.engine.lifetime import Plan
 from jaxlrl.experiment import sizing
 from jaxlrl.experiment.batch import Batch
 from jaxlrl.experiment.definition import Experiment, Group
@@ -48,26 +48,29 @@ class Local:
         (world, job), plan = batch.example(group), batch.experiment.plan
         return sizing.capacity(plan, world, job, group.world is None, self.driver, self.devices[0], self.sharing)
 
-    def compute(
-        self, experiment: Experiment, batches: Iterable[np.ndarray], advance: Callable[[int], Any]
-    ) -> Iterator[xr.Dataset]:
-        """Yields the results of each batch of seeds as it finishes, and tells `advance` of each finished run."""
-        own, devices, x64 = threading.local(), itertools.cycle(self.devices), jax.config.jax_enable_x64
+    def compute(self, batches: Iterable[Batch], advance: Callable[[int], Any]) -> Iterator[Batch]:
+        """Fills the batches, yields each as it finishes, and tells `advance` of finished runs."""
+        free, x64 = queue.SimpleQueue[Any](), arguments.uses_float64()
+        for device in itertools.islice(itertools.cycle(self.devices), self.threads):
+            free.put(device)
 
-        def work(count: int, *args: Any) -> dict[str, np.ndarray]:
-            args = (*args, np.int32(count))
-            with jax.enable_x64(x64):
-                found = compiled(DRIVERS[self.driver], experiment.plan, args, own.device)(*args)
-            return {name: np.asarray(record)[:count] for name, record in found.items()}
+        def work(plan: Plan, count: int, *args: Any) -> dict[str, np.ndarray]:
+            args, device = (*args, np.int32(count)), free.get()
+            try:
+                with jax.enable_x64(x64):
+                    found = compiled(DRIVERS[self.driver], plan, args, device)(*args)
+                return {name: np.asarray(record)[:count] for name, record in found.items()}
+            finally:
+                free.put(device)
 
-        calls = (call for seeds in batches for call in self._calls(Batch(experiment, seeds)))
-        pool = futures.ThreadPoolExecutor(self.threads, initializer=lambda: setattr(own, "device", next(devices)))
+        calls = (call for batch in batches for call in self._calls(batch))
+        pool = futures.ThreadPoolExecutor(self.threads)
         running: dict[futures.Future[Any], Call] = {}
         try:
             while True:
                 for call in itertools.islice(calls, 3 * self.threads - len(running)):
                     jobs = call.batch.jobs(call.group, np.resize(call.runs, call.capacity))
-                    running[pool.submit(work, len(call.runs), *jobs)] = call
+                    running[pool.submit(work, call.batch.experiment.plan, len(call.runs), *jobs)] = call
                 if not running:
                     return
                 future = futures.wait(running, return_when=futures.FIRST_COMPLETED).done.pop()
@@ -75,7 +78,8 @@ class Local:
                 batch.fill(group, runs, future.result())
                 advance(len(runs))
                 if not batch.waiting:
-                    yield batch.dataset().assign_attrs(driver=self.driver, device=self.devices[0].device_kind)
+                    batch.attrs.update(driver=self.driver, device=self.devices[0].device_kind)
+                    yield batch
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -90,6 +94,6 @@ class Local:
         if self.driver == "sequential":
             # Several calls for each thread, so that none is left to finish alone.
             least = _SMALL_STEPS // (plan.num_tasks * plan.episodes * plan.horizon)
-            share = min(most, max(total // (4 * self.threads), least, 1))
+            share = min(most, max(total // (4 * self.threads), min(least, -(-total // self.threads)), 1))
         for first in range(0, total, share):
             yield Call(batch, group, np.arange(first, min(first + share, total)), most)

@@ -16,8 +16,8 @@ from jaxlrl.experiment.definition import Experiment
 
 _CALL_STEPS = 2**22  # The sequential driver returns to Python about this often.
 _CALL_BYTES = 2**26
-_BATCH_STEPS = 2**26  # A stored batch is a few seconds of work on a CPU.
-_BATCH_BYTES = 2**26
+_BATCH_STEPS = 2**27  # A stored batch is a few seconds of work on a CPU.
+_BATCH_BYTES = 2**25
 _WIDTH = {"cpu": 32, "other": 8192}  # The most runs that the vmap driver takes at once.
 _COPIES = 4  # XLA's buffers and temporaries, as a multiple of a run's state.
 

@@ -6,6 +6,7 @@ requests/*.json              the seeds that each call asked for
 batches/*.nc                 netCDF4: every agent and setting, for some seeds
 """
 
+import functools
 import importlib.metadata
 import io
 import json
@@ -85,6 +86,12 @@ class Store:
         _publish(path / "requests" / f"{description.digest(seeds)}.json", json.dumps(seeds.tolist()).encode())
         return store
 
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """What results from this store say of themselves."""
+        texts = {"experiment": json.dumps(self.manifest["experiment"]), "versions": json.dumps(_versions())}
+        return {"format": FORMAT, "experiment_id": self.manifest["id"], **texts}
+
     def requested(self) -> list[int]:
         """Returns the seeds of all calls so far."""
         return [seed for path in self.folder.glob("requests/[!.]*.json") for seed in json.loads(path.read_bytes())]
@@ -94,15 +101,18 @@ class Store:
             sizes = f"{sizing.size(needed)}, but {self.folder} has {sizing.size(free)} free"
             raise OSError(f"the results need {sizes}; raise bin_size, or use another disk")
 
-    def write(self, batch: xr.Dataset) -> xr.Dataset:
-        """Stores a batch, and returns it as stored. Two writers of the same seeds write the same values to the same name."""
+    def write(self, batch: xr.Dataset) -> None:
+        """Stores a batch. Two writers of the same seeds write the same values to the same name."""
+        import dask
+
         seeds, buffer = batch["seed"].values, io.BytesIO()
         encoding = {name: {"fletcher32": True, "chunksizes": _chunks(batch[name])} for name in [*batch, "seed"]}
-        batch = batch.assign_attrs(format=FORMAT, experiment_id=self.manifest["id"], versions=json.dumps(_versions()))
-        # HDF5 writes to memory, so a full disk is an ordinary OSError.
-        batch.to_netcdf(buffer, engine="h5netcdf", encoding=encoding)  # type: ignore[call-overload]
+        batch = batch.assign_attrs({name: value for name, value in self.attrs.items() if name != "experiment"})
+        # HDF5 writes to memory, so a full disk is an ordinary OSError. Beside a Dask client, xarray would ask the
+        # cluster for a lock.
+        with dask.config.set(scheduler="synchronous"):
+            batch.to_netcdf(buffer, engine="h5netcdf", encoding=encoding)  # type: ignore[call-overload]
         _publish(self.folder / "batches" / f"{seeds[0]:010d}-{description.digest(seeds)}.nc", buffer.getbuffer())
-        return batch
 
     def index(self) -> dict[Path, np.ndarray]:
         """Returns the seeds of each batch file that opens."""
@@ -137,11 +147,7 @@ class Store:
             except (OSError, KeyError, RuntimeError):
                 self._skip(path)
                 return self.read(seeds, lazy)
-        return self.label(join(pieces, seeds)) if pieces else None
-
-    def label(self, results: xr.Dataset) -> xr.Dataset:
-        """Returns the results with the experiment's description, as JSON, among their attributes."""
-        return results.assign_attrs(experiment=json.dumps(self.manifest["experiment"]))
+        return _join(pieces, seeds).assign_attrs(experiment=self.attrs["experiment"]) if pieces else None
 
     def set_damaged_aside(self) -> None:
         """Renames the files that proved unreadable."""
@@ -155,7 +161,7 @@ class Store:
         warnings.warn(f"{path} is damaged, so its seeds count as missing", stacklevel=2)
 
 
-def join(pieces: list[xr.Dataset], seeds: np.ndarray | None) -> xr.Dataset:
+def _join(pieces: list[xr.Dataset], seeds: np.ndarray | None) -> xr.Dataset:
     """Joins batches with distinct seeds, in the order of `seeds` (or rising), and adds the regret."""
     results = pieces[0]
     if len(pieces) > 1:
@@ -184,6 +190,7 @@ def _chunks(array: xr.DataArray) -> tuple[int, ...]:
     return tuple(reversed(sizes))
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     names = ("jaxlrl", "jax", "jaxlib", "numpy", "xarray")
     return {name: importlib.metadata.version(name) for name in names} | {"python": platform.python_version()}

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class BeliefPolicy:
         """Returns the action in `state`, given the indices of the tasks that fit all that has been seen."""
         surviving = sorted({arguments.integer("a task's index", task, 0, MAX_TASKS - 1) for task in surviving})
         key = (int(state) << MAX_TASKS) + sum(1 << task for task in surviving)
-        node = min(np.searchsorted(self.keys, key), len(self.keys) - 1)
+        node = min(int(np.searchsorted(self.keys, key)), len(self.keys) - 1)
         if self.keys[node] != key:
             raise ValueError(f"no history leads to state {state} with the surviving tasks {surviving}")
         return int(self.policy[node].argmax())
@@ -69,7 +69,7 @@ def belief_policy(tasks: Tasks, max_beliefs: int = 2_000_000) -> BeliefPolicy:
     root = np.array([(pool.num_states << MAX_TASKS) + bits[pool.probabilities > 0].sum()])
     keys = _reachable(outcomes, root, arguments.integer("max_beliefs", max_beliefs))
     state, surviving = _split(keys)
-    mass = sum(chance * (surviving & bit > 0) for bit, chance in zip(bits, pool.probabilities, strict=True))
+    mass: Any = sum(chance * (surviving & bit > 0) for bit, chance in zip(bits, pool.probabilities, strict=True))
     following, possible = _following(outcomes, keys)
     # The root is the last key. Its outcomes are the start distribution, and no belief leads back to it.
     nodes = np.where(possible, np.searchsorted(keys, following), 0)

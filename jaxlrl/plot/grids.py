@@ -52,12 +52,20 @@ def grid(
     outline = [withStroke(linewidth=2, foreground="black")]
     for letter, marked in (("S", pool.start.any(axis=0)), ("T", pool.terminal.any(axis=0))):
         for state in np.flatnonzero(marked)[:200]:
-            ax.text(*layout.cells[state], letter, ha="center", va="center", color="white", path_effects=outline)
+            x, y = layout.cells[state]
+            ax.text(x, y, letter, ha="center", va="center", color="white", path_effects=outline)
     if policy is not None:
         chances = as_policy(policy, pool) * (entered & ~pool.terminal.all(axis=0))[:, None]
         state, action = np.nonzero(chances > 0.05)
         arrows = 0.45 * np.sqrt(chances[state, action, None]) * np.array(layout.moves)[action]
-        look = {"angles": "xy", "scale_units": "xy", "scale": 1, "color": "white", "edgecolor": "black", "lw": 0.4}
+        look: dict[str, Any] = {
+            "angles": "xy",
+            "scale_units": "xy",
+            "scale": 1,
+            "color": "white",
+            "edgecolor": "black",
+            "lw": 0.4,
+        }
         ax.quiver(*np.array(layout.cells)[state].T, *arrows.T, units="xy", width=0.09, headwidth=3, **look)
     return _whole_ticks(ax)
 

@@ -24,7 +24,8 @@ def curves(values: xr.DataArray, x: str, ax: Axes | None = None, *, legend: bool
     found = found.transpose("agent", *others, x)
     if (count := found["mean"].size // found.sizes[x]) > MAX_LINES:
         raise ValueError(f"that would be {count} lines, over {', '.join(['agent', *others])}; select some with .sel")
-    ax, names, xs = style.axes(ax), [str(name) for name in found["agent"].values], found[x].values
+    ax, names = style.axes(ax), [str(name) for name in found["agent"].values]
+    xs: Any = found[x].values
     xs = [style.plain(label) for label in xs] if xs.dtype.kind in "OUb" or not np.isfinite(xs).all() else xs
     drawn = Counter(line.get_color() for line in ax.get_lines())
     for index in np.ndindex(found["mean"].shape[:-1]):
@@ -133,7 +134,7 @@ def sweep_heat_map(
         axis.set_ticks(shown, [_short(mean[dim].values[i]) for i in shown])
     if mean.size <= 100:
         for (row, column), value in np.ndenumerate(mean.values):
-            ink = "black" if image.norm(value) > 0.6 else "white"
+            ink = "black" if np.asarray(image.norm(value)) > 0.6 else "white"
             ax.text(column, row, f"{value:.3g}", ha="center", va="center", color=ink, fontsize="small")
     name = agent or (mean["agent"].item() if "agent" in mean.coords else "")
     ax.set(xlabel=style.plain(x), ylabel=style.plain(y), title=style.plain(name))

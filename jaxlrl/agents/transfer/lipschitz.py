@@ -1,5 +1,6 @@
 """The transfer rule of Lipschitz R-Max."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -56,10 +57,8 @@ class Lipschitz(PriorRule):
     def remember(self, memory: Memory, experience: Experience, setting: Setting) -> Memory:
         sources, lowest_q, estimate = memory
         if self.online:
-            scale = self.scale(setting)
-            estimate = self.raise_estimate(
-                estimate, sources, experience, setting, lambda *args: equations.model_distance_bound(*args, scale)
-            )
+            gap = functools.partial(equations.model_distance_bound, scale=self.scale(setting))
+            estimate = self.raise_estimate(estimate, sources, experience, setting, gap)
         lowest_q = jnp.where(setting.finished < self._most(setting), jnp.minimum(lowest_q, experience.q), lowest_q)
         return Memory(sources.add(experience, setting), lowest_q, estimate)
 

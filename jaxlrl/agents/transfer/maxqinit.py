@@ -47,7 +47,8 @@ class MaxQInit:
     delta: float = 0.1
     warmup_tasks: int | None = None
 
-    __post_init__ = check_warmup
+    def __post_init__(self) -> None:
+        check_warmup(self)
 
     def prepare(self, tasks: Tasks | FreshTasks) -> Self:
         warmup = self.warmup_tasks or theory.maxqinit_tasks(rarest(self.p_min, tasks), self.delta)

@@ -95,7 +95,7 @@ class PriorRule:
     def scale(self, setting: Setting) -> Scale:
         return Scale(setting.gamma, self.epsilon, setting.r_min, setting.r_max)
 
-    def prior(self, estimate: Array | None, setting: Setting) -> Array:
+    def prior(self, estimate: Array, setting: Setting) -> Array:
         """Returns the prior in force: the given one, or the estimate once it has started and where it is smaller."""
         if not self.online:
             return jnp.asarray(self.d_max)

@@ -1,0 +1,55 @@
+import os
+
+import jax
+import pytest
+from matplotlib import pyplot
+
+from jaxlrl.engine import drivers
+
+os.environ["MPLBACKEND"] = "agg"
+pyplot.switch_backend("agg")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_cache(tmp_path_factory):
+    """Keeps the commands that tests start out of the user's own cache, and lets them share one."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.getbasetemp().parent / "jaxlrl-compiled")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(params=["sequential", "vmap"])
+def driver(request):
+    return request.param
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """A list that grows whenever a driver is traced, with nothing compiled at first."""
+    seen = []
+
+    def counted(original):
+        def driver(*args):
+            seen.append(original.__name__)
+            return original(*args)
+
+        return driver
+
+    for name, original in drivers.DRIVERS.items():
+        monkeypatch.setitem(drivers.DRIVERS, name, counted(original))
+    return seen
