@@ -51,7 +51,7 @@ def negative_transfer(seeds, num_tasks=100):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=100, help="for the first study; the second takes a third")
+    parser.add_argument("--seeds", type=int, default=100, help="for each cell of both studies")
     seeds = parser.parse_args().seeds
     print(regret_on_tight_grids(seeds).round(3).to_string(), end="\n\n")
-    print(negative_transfer(max(seeds // 3, 2)).round(4).to_string())
+    print(negative_transfer(seeds).round(4).to_string())

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -35,6 +36,8 @@ class Scale(NamedTuple):
 
 def model_distance(model: Model, other: Model, weights: Array) -> Array:
     """Eq. 1: |R - R'| + the sum over s' of weights(s') |T - T'|, as [S, A]."""
+    chex.assert_equal_shape([model.probability, other.probability])
+    chex.assert_shape(weights, model.reward.shape[:1])
     moved = model.support.expect(jnp.abs(model.probability - other.probability), weights)
     return jnp.abs(model.reward - other.reward) + moved
 
@@ -58,6 +61,7 @@ def dissimilarity_bound(
         d_max: the prior, a number or [S, A].
         start: [S] upper bound on the dissimilarity, from which the iteration descends.
     """
+    chex.assert_equal_shape([gap, model.known])
     gap, cap = jnp.minimum(gap, d_max), jnp.max(d_max) / (1 - gamma)
 
     def backup(d: Array) -> Array:

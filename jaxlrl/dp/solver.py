@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -80,6 +81,7 @@ def bellman_solve(
     same with max(change) (MacQueen's bounds). The answer is their midpoint, so a constant offset of V is free: the
     iteration converges as fast as the chain mixes, and keeping V centred keeps rounding small.
     """
+    chex.assert_shape(probability, (None, *reward.shape))
     gamma, complement, doubt = discount
     unit = jnp.finfo(reward.dtype).eps / 2
     # Rounding errors of a sum of K terms grow like sqrt(K).
