@@ -10,7 +10,8 @@ from scipy import special
 from jaxlrl import arguments
 
 FINAL_SHARE = 0.1
-"""A measure named `final_...` covers this share of each task's episodes, at its end."""
+"""A measure named `final_...` covers this share of each task's episodes, at its end, to the nearest whole bin."""
+_FINAL_BINS = 5
 
 
 def per_seed(results: xr.Dataset, measure: str = "discounted_return", by: str | Sequence[str] = ()) -> xr.DataArray:
@@ -22,6 +23,8 @@ def per_seed(results: xr.Dataset, measure: str = "discounted_return", by: str | 
     arguments.choice("measure", measure, [*map(str, results), *(f"final_{name}" for name in episodic)])
     values = results[measure.removeprefix("final_")]
     if measure.startswith("final_"):
+        if _too_coarse(results):
+            raise ValueError(f"{measure} needs at least {_FINAL_BINS} bins of episodes; run with a smaller bin_size")
         values = values.isel(episode=slice(-max(round(FINAL_SHARE * values.sizes["episode"]), 1), None))
     kept = [arguments.choice("by", dim, ("task", "episode")) for dim in ([by] if isinstance(by, str) else by)]
     averaged = [dim for dim in ("task", "episode") if dim in values.dims and dim not in kept]
@@ -79,12 +82,17 @@ def ratio(
 
 def summary(
     results: xr.Dataset,
-    measures: Sequence[str] = ("discounted_return", "regret", "final_regret"),
+    measures: str | Sequence[str] | None = None,
     confidence: float = 0.95,
 ) -> pd.DataFrame:
-    """Returns a row for each agent and setting: each measure's mean and, as `..._ci`, half its interval's width."""
+    """Returns a row for each agent and setting: each measure's mean and, as `..._ci`, half its interval's width.
+
+    The measures are by default `discounted_return`, `regret` and, unless the bins are too coarse, `final_regret`.
+    """
+    if measures is None:
+        measures = ["discounted_return", "regret", *([] if _too_coarse(results) else ["final_regret"])]
     columns: dict[str, xr.DataArray] = {}
-    for measure in measures:
+    for measure in [measures] if isinstance(measures, str) else measures:
         found = interval(per_seed(results, measure), confidence)
         columns |= {measure: found["mean"], f"{measure}_ci": found["high"] - found["mean"]}
     table = xr.Dataset(columns)
@@ -109,3 +117,7 @@ def of_agent(values: xr.DataArray, name: str) -> xr.DataArray:
     """Returns one agent's values."""
     names = values["agent"].values.tolist() if "agent" in values.dims else []
     return values.sel(agent=arguments.choice("agent", name, names), drop=True)
+
+
+def _too_coarse(results: xr.Dataset) -> bool:
+    return results.attrs.get("bin_size", 1) > 1 and results.sizes.get("episode", 1) < _FINAL_BINS

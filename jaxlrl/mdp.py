@@ -169,8 +169,8 @@ class MDP(Tables):
     ) -> "MDP":
         """Builds an MDP from lists of outcomes, for state spaces too large for [S, A, S] arrays.
 
-        `successors` is [S, A, K]; `probabilities` and `rewards` broadcast to it. Where a list names a state twice,
-        the probabilities add up and the rewards are averaged.
+        `successors` is [S, A, K]; `probabilities` and `rewards` broadcast to it, or are [S, A]. Where a list names a
+        state twice, the probabilities add up and the rewards are averaged.
         """
         successors = np.asarray(successors)
         if successors.ndim != 3 or successors.dtype.kind not in "iu" or successors.size == 0:
@@ -179,12 +179,12 @@ class MDP(Tables):
         if (bad := (successors < 0) | (successors >= states)).any():
             raise ValueError(f"successors holds state {successors[arguments.first(bad)]}, but there are {states}")
         start, terminal = _ends(start, terminal, states)
-        chance = np.broadcast_to(arguments.array("probabilities", probabilities), successors.shape)
+        chance = _by_outcome("probabilities", probabilities, successors.shape)
         check_rows(chance.sum(-1), chance.min(-1), ~terminal[:, None])
         ends = terminal[:, None, None]
         chance = np.where(ends, 1.0, chance)
         chance /= chance.sum(-1, keepdims=True)
-        paid = np.where(ends, 0.0, np.broadcast_to(arguments.array("rewards", rewards), successors.shape))
+        paid = np.where(ends, 0.0, _by_outcome("rewards", rewards, successors.shape))
         state, action, _ = used = np.nonzero(chance)
         arrival = np.where(terminal[state], state, successors[used]).astype(np.int64)
         support = Support.covering(state, action, arrival, (states, actions))
@@ -251,6 +251,14 @@ def _state_first(transitions: Any, rewards: Any, layout: str) -> tuple[Array, Ar
     if rewards.shape not in ((states, actions), (states, actions, states)):
         raise ValueError(f"rewards must have shape {(states, actions)} or {given}, got {rewards.shape}")
     return transitions, rewards
+
+
+def _by_outcome(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    table = arguments.array(name, value)
+    try:
+        return np.broadcast_to(table[..., None] if table.ndim == 2 else table, shape)
+    except ValueError:
+        raise ValueError(f"{name} of shape {table.shape} do not fit successors of shape {shape}") from None
 
 
 def _ends(start: Any, terminal: Any, states: int) -> tuple[Array, Array]:

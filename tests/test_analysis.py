@@ -47,3 +47,10 @@ def test_wrong_names_are_named(results):
         analysis.difference(results, "C")
     with pytest.raises(ValueError, match="audit=True"):
         analysis.audit(results)
+
+
+def test_coarse_bins_never_pass_for_the_final_episodes(results):
+    coarse = results.coarsen(episode=10).mean().assign_attrs(bin_size=10)
+    assert "final_regret" not in analysis.summary(coarse)
+    with pytest.raises(ValueError, match="smaller bin_size"):
+        analysis.summary(coarse, "final_regret")

@@ -124,3 +124,10 @@ before = dict(jax.config.values)
 assert before == dict(jax.config.values) and not xla_bridge.backends_are_initialized()
 """
     assert python("-c", code).stdout == ""
+
+
+def test_successor_lists_take_rewards_by_pair():
+    successors = np.tile([0, 1], (2, 2, 1))
+    assert MDP.from_successors(successors, 0.5, [[0, 0], [1, 1]]).rewards.tolist() == [[0, 0], [1, 1]]
+    with pytest.raises(ValueError, match="rewards of shape"):
+        MDP.from_successors(successors, 0.5, [1, 2, 3])

@@ -68,7 +68,7 @@ def backup_rmax(
     **common: Any,
 ) -> Agent:
     """R-Max with `transfer.Backup`. `d_max` must bound `distances.d_plus`; without it, that is estimated online."""
-    rule = Backup(math.inf if d_max is None else d_max, epsilon, tol, d_max is None, p_min, delta, warmup_tasks)
+    rule = Backup(d_max, epsilon, tol, False, p_min, delta, warmup_tasks)
     return rmax(transfer=rule, tol=tol, **common)
 
 

@@ -28,6 +28,8 @@ class Plan(NamedTuple):
     diagnostics: bool = False
     audit: bool = False
     trajectory: bool = False
+    code: str = ""
+    """Stands for users' own code in the agent, so that a change to it compiles anew."""
 
 
 class Job(NamedTuple):

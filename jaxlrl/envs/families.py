@@ -1,5 +1,6 @@
 """Task distributions made from a function that draws one task."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,8 +23,13 @@ def family(
 ) -> Any:
     """Returns a pool of `pool_size` draws or, if that is None, `FreshTasks`."""
     if pool_size is None:
-        return FreshTasks(sample, same_successors=same_successors)
+        return FreshTasks(functools.partial(_salted, sample, int(rng.integers(2**63))), same_successors=same_successors)
     return Tasks.from_mdps(sample(rng) for _ in range(arguments.integer("pool_size", pool_size, 1, MAX_POOL)))
+
+
+def _salted(sample: Callable[[np.random.Generator], MDP], salt: int, rng: np.random.Generator) -> MDP:
+    """Draws a task that depends on the family's seed as well as on the run's."""
+    return sample(np.random.default_rng([salt, rng.integers(2**63)]))
 
 
 def span(name: str, value: Any) -> tuple[float, float]:

@@ -50,7 +50,8 @@ def from_map(  # type: ignore[misc]
         one_goal_per_task: return a pool with a task for each goal, in reading order. In it, the other goals are floor.
     """
     rows = _rows(text if isinstance(text, str) else read_text(Path(text)))
-    cells = _cells(rows, _legend(legend or {}))
+    symbols = _legend(legend or {})
+    cells = _cells(rows, symbols)
 
     def build(cells: dict[Cell, Symbol]) -> MDP:
         return grid(
@@ -72,7 +73,8 @@ def from_map(  # type: ignore[misc]
         raise ValueError("one_goal_per_task needs a goal, but the map has no G")
     if len(goals) * len(cells) > 10 * MAX_CELLS:
         raise ValueError(f"goals x cells may be {10 * MAX_CELLS:,}, but the map has {len(goals):,} x {len(cells):,}")
-    others = {cell: symbol for cell, symbol in cells.items() if not symbol.goal and symbol != Symbol()}
+    cleared = cells | dict.fromkeys(goals, symbols["."])
+    others = {cell: symbol for cell, symbol in cleared.items() if symbol != Symbol()}
     return Tasks.from_mdps(build(others | {goal: cells[goal]}) for goal in goals)
 
 

@@ -11,7 +11,23 @@ from jaxlrl import arguments
 from jaxlrl.agents import Agent
 
 MAX_CELLS = 100_000
-_TAKEN = ("agent", "seed", "task", "episode", "step", "state", "update", "reward", "regret", "violation", "looseness")
+# Names of dimensions and variables, of results and of their intervals.
+_TAKEN = (
+    "mean",
+    "low",
+    "high",
+    "agent",
+    "seed",
+    "task",
+    "episode",
+    "step",
+    "state",
+    "update",
+    "reward",
+    "regret",
+    "violation",
+    "looseness",
+)
 
 
 class Axis(NamedTuple):

@@ -11,10 +11,12 @@ import numpy as np
 
 from jaxlrl import arguments
 from jaxlrl.agents import Agent
+from jaxlrl.agents.parts import walk
 from jaxlrl.engine.lifetime import Plan
 from jaxlrl.engine.world import World
 from jaxlrl.experiment import axes
 from jaxlrl.experiment.axes import Axis
+from jaxlrl.experiment.fingerprint import code_of
 from jaxlrl.tasks import FreshTasks, Tasks, as_pool
 
 MAX_SEEDS = 10_000_000
@@ -34,6 +36,7 @@ class Case(NamedTuple):
 class Group(NamedTuple):
     """Cases that differ only in numbers."""
 
+    plan: Plan
     cases: list[Case]
     agents: Agent
     """Their agents, stacked."""
@@ -100,16 +103,17 @@ class Experiment:
 
     def _group(self, cases: list[Case]) -> Group:
         agents = jax.tree.map(lambda *leaves: np.array(leaves), *(case.agent for case in cases))
+        plan = self.plan._replace(code="".join(code_of(type(part)) for part in walk(cases[0].agent)))
         solve = self.plan.audit or cases[0].agent.needs("optimal_q")
         pools: dict[int, Any] = {case.variant: self.variants[case.variant] for case in cases}
         first = pools[cases[0].variant]
         if isinstance(first, FreshTasks):
-            return Group(cases, agents, None, dict.fromkeys(pools, 0), solve)
+            return Group(plan, cases, agents, None, dict.fromkeys(pools, 0), solve)
         offsets = dict(zip(pools, itertools.accumulate(map(len, pools.values()), initial=0), strict=False))
         cache, key = first.cache if len(pools) == 1 else {}, ("world", solve, arguments.float_type())
         if key not in cache:
             cache[key] = World.of(list(pools.values()), solve=solve)
-        return Group(cases, agents, cache[key], offsets, solve)
+        return Group(plan, cases, agents, cache[key], offsets, solve)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

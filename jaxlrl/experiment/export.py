@@ -13,7 +13,7 @@ from jaxlrl.experiment import atomic
 _ROWS = 2**19  # Written at a time.
 
 
-def to_csv(results: xr.Dataset, path: str | os.PathLike[str], variables: Sequence[str] | None = None) -> None:
+def to_csv(results: xr.Dataset, path: str | os.PathLike[str], variables: str | Sequence[str] | None = None) -> None:
     """Writes a row for each seed, agent, setting, task and episode, and a column for each variable, as UTF-8.
 
     Text that a spreadsheet would run as a formula, such as the name "=A", gets an apostrophe in front.
@@ -23,6 +23,7 @@ def to_csv(results: xr.Dataset, path: str | os.PathLike[str], variables: Sequenc
     """
     if variables is None:
         variables = [str(name) for name in results if not {"step", "state", "update"} & set(results[name].dims)]
+    variables = [variables] if isinstance(variables, str) else variables
     chosen = results[[arguments.choice("variable", name, map(str, results)) for name in variables]]
     chosen = chosen if "seed" in chosen.dims else chosen.expand_dims("seed")
     texts = {name: labels for name, labels in chosen.coords.items() if labels.dtype.kind in "OUT"}
@@ -30,7 +31,7 @@ def to_csv(results: xr.Dataset, path: str | os.PathLike[str], variables: Sequenc
     widest = max((chosen[name] for name in chosen), key=lambda values: values.ndim)
     dims = list(dict.fromkeys(["seed", *widest.dims, *chosen.dims]))
     step = max(_ROWS * chosen.sizes["seed"] // widest.size, 1)
-    with atomic.writing(Path(path)) as file:
+    with atomic.writing(Path(path).expanduser()) as file:
         for first in range(0, chosen.sizes["seed"], step):
             chosen.isel(seed=slice(first, first + step)).to_dataframe(dims).to_csv(file, header=first == 0)
 

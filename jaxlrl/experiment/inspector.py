@@ -42,7 +42,7 @@ class Inspector:
     ) -> None:
         sizes: dict[str, Any] = {"episodes": episodes, "horizon": horizon, "num_tasks": num_tasks, "order": order}
         experiment = define(agent, tasks, **sizes, restart=restart, trajectory=True)
-        self._plan, pool = experiment.plan, experiment.variants[0]
+        self._plan, pool = experiment.groups[0].plan, experiment.variants[0]
         self._world, self._job = Batch(experiment, parse_seeds([seed])[0]).example(experiment.groups[0])
         self._pool = pool.draw(seed, self._plan.num_tasks) if isinstance(pool, FreshTasks) else pool
         self.task = 1

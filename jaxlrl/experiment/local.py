@@ -45,7 +45,7 @@ class Local:
 
     def capacity(self, batch: Batch, group: Group) -> sizing.Capacity:
         """Returns how many runs of a group go into one compiled call."""
-        (world, job), plan = batch.example(group), batch.experiment.plan
+        (world, job), plan = batch.example(group), group.plan
         return sizing.capacity(plan, world, job, group.world is None, self.driver, self.devices[0], self.sharing)
 
     def compute(self, batches: Iterable[Batch], advance: Callable[[int], Any]) -> Iterator[Batch]:
@@ -70,7 +70,7 @@ class Local:
             while True:
                 for call in itertools.islice(calls, 3 * self.threads - len(running)):
                     jobs = call.batch.jobs(call.group, np.resize(call.runs, call.capacity))
-                    running[pool.submit(work, call.batch.experiment.plan, len(call.runs), *jobs)] = call
+                    running[pool.submit(work, call.group.plan, len(call.runs), *jobs)] = call
                 if not running:
                     return
                 future = futures.wait(running, return_when=futures.FIRST_COMPLETED).done.pop()

@@ -26,6 +26,7 @@ from jaxlrl.envs import to_npz
 from jaxlrl.experiment import atomic, description, sizing
 from jaxlrl.experiment.batch import with_regret
 from jaxlrl.experiment.definition import Experiment
+from jaxlrl.experiment.fingerprint import digest
 from jaxlrl.tasks import Tasks
 
 FORMAT = 1
@@ -83,7 +84,7 @@ class Store:
         if found := list(description.differences(store.manifest["experiment"], described)):
             more = f", and {len(found) - 3} more" if len(found) > 3 else ""
             raise ValueError(f"{folder} holds another experiment: {'; '.join(found[:3])}{more}. Use another folder")
-        _publish(path / "requests" / f"{description.digest(seeds)}.json", json.dumps(seeds.tolist()).encode())
+        _publish(path / "requests" / f"{digest(seeds)}.json", json.dumps(seeds.tolist()).encode())
         return store
 
     @property
@@ -112,7 +113,7 @@ class Store:
         # cluster for a lock.
         with dask.config.set(scheduler="synchronous"):
             batch.to_netcdf(buffer, engine="h5netcdf", encoding=encoding)  # type: ignore[call-overload]
-        _publish(self.folder / "batches" / f"{seeds[0]:010d}-{description.digest(seeds)}.nc", buffer.getbuffer())
+        _publish(self.folder / "batches" / f"{seeds[0]:010d}-{digest(seeds)}.nc", buffer.getbuffer())
 
     def index(self) -> dict[Path, np.ndarray]:
         """Returns the seeds of each batch file that opens."""
@@ -199,7 +200,7 @@ def _versions() -> dict[str, str]:
 def _create(folder: Path, experiment: Experiment, described: dict[str, Any]) -> None:
     """Renaming a folder onto one that holds files fails, so of several first writers exactly one succeeds."""
     staging = atomic.temporary_name(folder)
-    manifest = {"format": FORMAT, "id": description.digest(json.dumps(described)), "experiment": described}
+    manifest = {"format": FORMAT, "id": digest(json.dumps(described)), "experiment": described}
     try:
         _publish(staging / _MANIFEST.name, json.dumps(manifest | {"versions": _versions()}, indent=1).encode())
         for i, tasks in enumerate(experiment.variants):

@@ -88,7 +88,7 @@ def by_episode(
         values = values.rolling(episode=min(bins, values.sizes["episode"]), center=True, min_periods=1).mean()
     if relative_to is None:
         return curves(values, "episode", ax, legend=legend)
-    final = analysis.of_agent(analysis.per_seed(results, f"final_{measure}"), relative_to)
+    final = analysis.of_agent(analysis.per_seed(results, "final_" + measure.removeprefix("final_")), relative_to)
     ax = curves(analysis.relative(values, final), "episode", ax, legend=legend)
     ax.set_ylabel(f"{style.words(measure)} / {style.plain(relative_to)}'s final")
     return ax

@@ -22,7 +22,7 @@ def overview(
     swept, pictures = [str(dim) for dim in sizes if dim not in ("agent", "seed")], {}
 
     def panel(name: str, kept: list[str]) -> tuple[xr.Dataset, Axes]:
-        shown, lines, held = results, results.sizes["agent"], []
+        shown, lines, held = results, results.sizes.get("agent", 1), []
         for dim in swept:
             if dim not in kept and (lines := lines * sizes[dim]) > _FEW_LINES:
                 shown, lines = shown.isel({dim: 0}), lines // sizes[dim]

@@ -104,3 +104,7 @@ def test_lrmax_needs_no_finite_pool():
 def test_bad_input_is_named(make, cause):
     with pytest.raises(ValueError, match=cause):
         make()
+
+
+def test_a_fresh_family_depends_on_its_own_seed():
+    assert not np.array_equal(*(envs.tight(seed, 3, None).draw(0, 1).rewards for seed in (0, 1)))

@@ -114,3 +114,7 @@ def test_a_bad_npz_is_named_and_never_unpickled(arrays, cause, tmp_path):
     np.savez(tmp_path / "bad.npz", transitions=[[[1]]], gamma=0.9, **arrays)
     with pytest.raises(ValueError, match=cause):
         envs.from_npz(tmp_path / "bad.npz")
+
+
+def test_the_other_goals_become_the_legends_floor():
+    assert envs.from_map("S.GG", legend={".": -1}, one_goal_per_task=True)[1].rewards[:, 3].tolist() == [-1, -1, 1, 0]

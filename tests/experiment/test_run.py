@@ -96,6 +96,7 @@ def test_a_sweep_over_the_tasks_and_over_settings_that_some_agents_lack():
         ({"over": {"n_known": 3}}, "list"),
         ({"over": {"n_known": [3, 3]}}, "repeats"),
         ({"tasks": envs.tight, "over": {"seed": [1]}}, "tasks_seed"),
+        ({"tasks": lambda high: TASKS, "over": {"high": [1]}}, "tasks_high"),
         ({"tasks": line(0)}, "terminal"),
         ({"agents": {"A": agents.rmax}}, r"rmax\(\)"),
         ({"agents": {"A\0": agents.rmax()}}, "name"),
@@ -147,3 +148,44 @@ def test_stepping_by_hand():
     assert [inside.step(1)[:5] for _ in range(2)] == [(0, 1, 0, 1, False), (1, 1, 1, 2, True)]
     assert (inside.episode, inside.state, inside.rewards[1, 1], inside.q[1, 1]) == (1, 0, 1, 1)
     assert np.isnan(inside.rewards[0, 0])
+
+
+def test_a_swept_prior_turns_the_online_estimate_off():
+    sizes = SIZES | {"num_tasks": 20, "seeds": 2}
+    swept = lrl.sweep(agents.backup_rmax(), TASKS, {"d_max": [0.5, None]}, **sizes)
+    for d_max in (0.5, None):
+        xr.testing.assert_equal(swept.sel(d_max=str(d_max), drop=True), run(agents.backup_rmax(d_max), TASKS, **sizes))
+
+
+def test_a_rule_is_compiled_anew_when_what_it_reads_changes_and_only_then(tmp_path, traces):
+    code = """
+@agents.part
+class Own(agents.transfer.Vmax):
+    def bound(self, memory, setting):
+        log.append(1)
+        counts["calls"] += 1
+        return setting.table(LEVEL * config["scale"] + 0 * setting.gamma)
+"""
+    names = {
+        "agents": agents,
+        "LEVEL": 10.0,
+        "config": {"scale": 1},
+        "log": [],
+        "counts": {"calls": 0},
+        "__name__": "nb",
+    }
+    exec(code, names)
+
+    def looseness(**options):
+        agent = agents.q_learning(transfer=names["Own"]())
+        return run(agent, TASKS, episodes=1, horizon=1, audit=True, **options)["looseness"].item()
+
+    first = looseness(out=tmp_path)
+    names["gamma"] = 0.5
+    assert looseness(out=tmp_path) == looseness() == first > 0
+    assert len(traces) == 1
+    for change in ({"LEVEL": 0.0}, {"LEVEL": 10.0, "config": {"scale": 0}}):
+        names.update(change)
+        assert looseness() == 0
+        with pytest.raises(ValueError, match="another experiment"):
+            looseness(out=tmp_path)

@@ -1,6 +1,7 @@
 """The backup bound, which is this library's own and in neither paper."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 
@@ -10,6 +11,7 @@ from jaxlrl.agents.transfer.sources import PriorRule, Sources
 from jaxlrl.arguments import Array
 from jaxlrl.dp.model import Model
 from jaxlrl.dp.solver import greedy_fixed_point
+from jaxlrl.tasks import FreshTasks, Tasks
 
 _NOISE_WEIGHT = 6.0  # Where an outcome is a coin toss between Vmin and the highest value, b is three standard errors.
 
@@ -41,10 +43,14 @@ class Backup(PriorRule):
 
         b = 6 gamma variance / (W sqrt(n n_known)) + epsilon (1 + gamma W / 2) / n
 
-    The settings are those of `PriorRule`.
+    The settings are those of `PriorRule`. With no `d_max`, the prior is estimated online.
     """
 
+    d_max: Any = None
     epsilon: float = 0.0
+
+    def prepare(self, tasks: Tasks | FreshTasks) -> Self:
+        return PriorRule.prepare(dataclasses.replace(self, online=self.online or self.d_max is None), tasks)
 
     def init(self, setting: Setting) -> Memory:
         probability = jnp.zeros((setting.support.slots(setting.num_states), *setting.shape), setting.gamma.dtype)

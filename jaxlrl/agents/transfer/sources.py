@@ -71,7 +71,7 @@ class PriorRule:
         check_warmup(self)
         checked(
             self,
-            d_max=prior(self.d_max),
+            d_max=None if self.d_max is None else prior(self.d_max),
             epsilon=arguments.number("epsilon", self.epsilon, 0, ends="[)"),
             tol=arguments.number("tol", self.tol, 1e-12, ends="[)"),
             online=arguments.flag("online", self.online),
@@ -79,13 +79,13 @@ class PriorRule:
 
     def prepare(self, tasks: Tasks | FreshTasks) -> Self:
         example = tasks.example if isinstance(tasks, FreshTasks) else tasks
-        prior(self.d_max, (example.num_states, example.num_actions))
+        d_max = prior(math.inf if self.d_max is None else self.d_max, (example.num_states, example.num_actions))
         warmup = None
         if self.online:
             if self.warmup_tasks == 1:
                 raise ValueError("an online estimate compares tasks, so warmup_tasks must be at least 2")
             warmup = self.warmup_tasks or theory.estimate_tasks(min(rarest(self.p_min, tasks), 0.5), self.delta)
-        return dataclasses.replace(self, p_min=None, warmup_tasks=warmup)
+        return dataclasses.replace(self, d_max=d_max, p_min=None, warmup_tasks=warmup)
 
     @property
     def per_pair(self) -> bool:
