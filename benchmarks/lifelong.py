@@ -37,6 +37,7 @@ def peer(name, tasks, seeds, order=baseline.TIGHT_ORDER, episodes=2000):
     pool = baseline.make_pool(tasks.transitions, tasks.transition_rewards, int(tasks.start[0].argmax()), tasks.gamma)
     settings = SETTINGS[STAND_INS.get(name, name)]
     function, *agent = (baseline.q_learning,) if settings is None else (baseline.rmax_family, settings)
+    function(pool, np.array(order[:1]), 1, 1, 1, *agent)
     return functools.partial(function, pool, np.array(order), seeds, episodes, 10, *agent)
 
 

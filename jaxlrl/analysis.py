@@ -14,6 +14,18 @@ FINAL_SHARE = 0.1
 _FINAL_BINS = 5
 
 
+class Table(pd.DataFrame):
+    """A DataFrame that prints whole, with each mean beside half the width of its interval."""
+
+    def __repr__(self) -> str:
+        shown = self.map(lambda value: f"{value:.3f}" if isinstance(value, float) else str(value))
+        for column in self.columns:
+            if (halves := f"{column}_ci") in self.columns:
+                shown[column] += self[halves].map(" +- {:.3f}".format, na_action="ignore").fillna("").astype(str)
+                del shown[halves]
+        return shown.to_string(max_rows=200)
+
+
 def per_seed(results: xr.Dataset, measure: str = "discounted_return", by: str | Sequence[str] = ()) -> xr.DataArray:
     """Returns the mean of a measure over tasks and episodes, but for those of the two that `by` names.
 
@@ -96,7 +108,7 @@ def summary(
         found = interval(per_seed(results, measure), confidence)
         columns |= {measure: found["mean"], f"{measure}_ci": found["high"] - found["mean"]}
     table = xr.Dataset(columns)
-    return (table if table.dims else table.expand_dims(row=[0])).reset_coords(drop=True).to_dataframe()
+    return Table((table if table.dims else table.expand_dims(row=[0])).reset_coords(drop=True).to_dataframe())
 
 
 def audit(results: xr.Dataset, confidence: float = 0.95) -> pd.DataFrame:
@@ -106,10 +118,11 @@ def audit(results: xr.Dataset, confidence: float = 0.95) -> pd.DataFrame:
     - `violation_rate`: the share of pairs at which it did.
     - `violation_depth`: how far it fell below in a task, at the worst pair.
     - `looseness`: how far it lay above Q*, as a mean over pairs.
+    - `tightened`: the share of pairs at which it lay below Vmax. At 0, nothing was transferred.
     """
     if "violation_rate" not in results:
         raise ValueError("these results hold no audit; run with audit=True")
-    measures = ("tasks_violated", "violation_rate", "violation_depth", "looseness")
+    measures = ("tasks_violated", "violation_rate", "violation_depth", "looseness", "tightened")
     return summary(results.assign(tasks_violated=results["violation_rate"] > 0), measures, confidence)
 
 

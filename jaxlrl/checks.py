@@ -50,6 +50,7 @@ def agent(
             and a violation of optimism is the rule's own.
         optimism: whether the transferred bound must stay at or above Q*.
     """
+    claim = "optimism on two nearly equal grids; pass your own tasks too" if tasks is None else "optimism"
     tasks = envs.tight(size=4, pool_size=2, slip=0.0) if tasks is None else tasks
     sizes: dict[str, Any] = {"num_tasks": num_tasks, "episodes": episodes, "horizon": horizon}
     experiment = define(own, tasks, **sizes)
@@ -67,11 +68,13 @@ def agent(
         depth = results["violation"].isel(agent=0)
         if optimism and depth.max() > 0:
             seed, task, at = np.unravel_index(np.argmax(depth.values), depth.shape)
+            grid = experiment.examples[0].grid
+            place = f"state {at}" + (f", the cell {grid.cells[at]}" if grid else "")
             raise CheckError(
                 f"the bound is not optimistic: in task {task + 1} of seed {seed} it lies {depth.max():.3g} below Q* in "
-                f"state {at}, so the agent may never try the best action there. If that is meant, pass optimism=False"
+                f"{place}, so the agent may never try the best action there. If that is meant, pass optimism=False"
             )
-    return ["shapes", "stable types", "jit", "vmap", *(["optimism"] if optimism else [])]
+    return ["shapes", "stable types", "jit", "vmap", *([claim] if optimism else [])]
 
 
 def _check_learner(own: Any, life: Life) -> dict[str, Any]:

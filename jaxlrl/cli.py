@@ -37,7 +37,7 @@ def reproduce(
         return
     for key in figures if name == "all" else [name]:
         table = lrl.papers.reproduce(key, out, seeds)
-        print(f"{figures[key].title}\n{_text(table)}\nWrote {out / key}*\n", flush=True)
+        print(f"{figures[key].title}\n{lrl.analysis.Table(table)}\nWrote {out / key}*\n", flush=True)
 
 
 @app.command()
@@ -73,7 +73,7 @@ def run(
         print(f"memory  {sizing.size(working)} to compute, {sizing.size(size.memory)} to hold all results")
         print(f"disk    {sizing.size(size.disk)} in {how['out']}")
         return
-    print(f"{_text(lrl.analysis.summary(api.execute(experiment, **how)))}\nResults are in {how['out']}")
+    print(f"{_tables(api.execute(experiment, **how))}\nResults are in {how['out']}")
 
 
 @app.command()
@@ -90,7 +90,7 @@ def plot(
     out.mkdir(parents=True, exist_ok=True)
     for name, picture in pictures.items():
         picture.savefig(out / f"{name}.{format}", dpi=150)
-    print(f"{_text(lrl.analysis.summary(results))}\nWrote {', '.join(pictures)} to {out}")
+    print(f"{_tables(results)}\nWrote {', '.join(pictures)} to {out}")
 
 
 @app.command()
@@ -126,11 +126,6 @@ def _cache_compilations() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
 
 
-def _text(table: Any) -> str:
-    """Returns a table in which each mean stands beside half the width of its 95% interval."""
-    shown = table.map("{:.3f}".format)
-    for column in table.columns:
-        if (halves := f"{column}_ci") in table.columns:
-            shown[column] += table[halves].map(" +- {:.3f}".format, na_action="ignore").fillna("").astype(str)
-            del shown[halves]
-    return shown.to_string(max_rows=200)
+def _tables(results: Any) -> str:
+    audit = [lrl.analysis.audit(results)] if "violation_rate" in results else []
+    return "\n\n".join(map(repr, [lrl.analysis.summary(results), *audit]))

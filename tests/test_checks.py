@@ -35,9 +35,15 @@ def variant(base, **methods):
 
 
 def test_sound_parts_pass():
-    assert checks.transfer(variant(Rule)) == ["shapes", "stable types", "jit", "vmap", "optimism"]
+    assert checks.transfer(variant(Rule), envs.tight(size=4, slip=0)) == [
+        "shapes",
+        "stable types",
+        "jit",
+        "vmap",
+        "optimism",
+    ]
     assert checks.learner(variant(Learner)) == ["shapes", "stable types", "jit", "vmap"]
-    assert "optimism" in checks.agent(agents.delayed_q(transfer=transfer.Backup(0.1)))
+    assert "your own tasks" in checks.agent(agents.delayed_q(transfer=transfer.Backup(0.1)))[-1]
 
 
 @pytest.mark.parametrize(

@@ -31,10 +31,10 @@ def slurm_on_loopback(monkeypatch):
     class Cluster(distributed.LocalCluster):
         def __init__(self, **options):
             assert "#SBATCH" in dask_jobqueue.slurm.SLURMJob("tcp://127.0.0.1:1", **options).job_script()
-            super().__init__(n_workers=1, processes=False, host="127.0.0.1", dashboard_address=None)
+            super().__init__(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
 
         def scale(self, n=1, jobs=None):
-            return super().scale(1)
+            return super().scale(n) if jobs is None else None
 
     monkeypatch.setattr(dask_jobqueue, "SLURMCluster", Cluster)
 

@@ -35,7 +35,16 @@ def lrmax(
     tol: float = 0.01,
     **common: Any,
 ) -> Agent:
-    """Lipschitz R-Max: R-Max with `transfer.Lipschitz`. With no prior and no online estimate, it is R-Max."""
+    """Lipschitz R-Max: R-Max with `transfer.Lipschitz`. With no prior and no online estimate, it is R-Max.
+
+    Args:
+        d_max: the prior on the distance between tasks, a number or [S, A]; valid if at least `distances.d_max`.
+        epsilon: the accuracy assumed of known pairs.
+        max_sources: transfer only from the first this many tasks.
+        online: also estimate the prior, after the tasks that `p_min` and `delta` call for, or after `warmup_tasks`.
+        tol: the largest error of a solve.
+        common: `n_known`, the samples that make a pair known, and `v_max`.
+    """
     rule = Lipschitz(d_max, epsilon, tol, online, p_min, delta, warmup_tasks, max_sources)
     return rmax(transfer=rule, tol=tol, **common)
 

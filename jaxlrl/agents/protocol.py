@@ -66,7 +66,7 @@ class Step(NamedTuple):
 
 
 class Experience(NamedTuple):
-    """What an agent has learned of one task."""
+    """What an agent has learned of one task: `q` [S, A], `v` [S], `bound` [S, A] and, on request, `model`."""
 
     q: Array
     """[S, A] the learner's table."""

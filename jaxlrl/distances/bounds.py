@@ -1,5 +1,7 @@
 """Equations 7 to 10 of the Lipschitz paper on users' arrays: upper bounds from partly learned models."""
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +17,7 @@ from jaxlrl.dp.compilation import cores, in_threads, map_problems
 from jaxlrl.dp.model import Model, check_rows
 from jaxlrl.dp.support import Support
 
+_BLOCK_BYTES = 2**22
 _eq7 = jax.jit(equations.model_distance_bound)
 _eq9 = jax.jit(equations.source_bound)
 
@@ -127,24 +130,34 @@ def _eq8(problem: tuple[Array, Array, Array], shared: tuple[Support, Array, Arra
     rate = gamma * (1 + epsilon)
     highest = jnp.where(rate < 1, jnp.minimum(gap, d_max).max() / (1 - rate), jnp.inf)
     start = jnp.full(len(gap), jnp.minimum(highest, jnp.max(d_max) / (1 - gamma)))
-    return equations.dissimilarity_bound(
-        gap, Model(support, probability, gap, known), gamma, epsilon, d_max, start, tol
-    )
+    model = Model(support, probability, gap, known)
+    return equations.dissimilarity_bound(gap, model, gamma, epsilon, d_max, start, tol)
 
 
 def _compact_batch(transitions: np.ndarray, known: np.ndarray) -> tuple[Support, np.ndarray]:
     """Returns the support that a batch of dense models shares, and their checked probabilities on it."""
     models = transitions.reshape(-1, *transitions.shape[-3:])
-    shares = np.array_split(models, min(cores(), len(models)))
-    # An OR over the bits finds the entries that are not zero in one pass, with no temporary of the batch's size.
-    bits = f"u{models.itemsize}"
-    support = Support.of(np.any(in_threads(lambda x: np.bitwise_or.reduce(x.view(bits), axis=0), shares), axis=0))
+    shares, bits = np.array_split(models, min(cores(), len(models))), f"u{models.itemsize}"
+    size = max(_BLOCK_BYTES // models[0].nbytes, 1)
 
-    def compact(share: np.ndarray) -> tuple[np.ndarray, ...]:
-        lists = support.compact(share).astype(arguments.float_type(), copy=False)
-        return lists, lists.sum(axis=1), lists.min(axis=1)
+    def read(support: Support, share: np.ndarray) -> list[tuple[np.ndarray, ...]]:
+        """Goes block by block, so that each is fetched from memory once."""
+        found: list[tuple[np.ndarray, ...]] = []
+        for block in np.split(share, range(size, len(share), size)):
+            # An OR over the bits finds the entries that are not zero, with no temporary of the block's size.
+            used = np.bitwise_or.reduce(block.view(bits), axis=0) != 0
+            lists = support.compact(block).astype(arguments.float_type(), copy=False)
+            found.append((used, lists, lists.sum(axis=1), lists.min(axis=1)))
+        return found
 
-    joined = map(np.concatenate, zip(*in_threads(compact, shares), strict=True))
+    def read_all(support: Support) -> list[tuple[np.ndarray, ...]]:
+        return list(zip(*itertools.chain(*in_threads(functools.partial(read, support), shares)), strict=True))
+
+    # The first model's successors are most often everyone's.
+    used, *tables = read_all(guess := Support.of(models[0] != 0))
+    if not (support := Support.of(np.any(used, axis=0))).same_as(guess):
+        _, *tables = read_all(support)
+    joined = map(np.concatenate, tables)
     probability, total, least = (table.reshape(transitions.shape[:-3] + table.shape[1:]) for table in joined)
     if not np.isfinite(total).all():
         raise ValueError("transitions must be finite, but hold NaN or infinity")

@@ -21,7 +21,15 @@ def dimensions(name: str) -> tuple[str, ...]:
         return ("episode", "step")
     if name == "violation":
         return ("state",)
-    scalars = ("sound", "violation_rate", "violation_depth", "looseness", "q_violation_rate", "q_violation_depth")
+    scalars = (
+        "sound",
+        "violation_rate",
+        "violation_depth",
+        "looseness",
+        "tightened",
+        "q_violation_rate",
+        "q_violation_depth",
+    )
     return () if name in scalars else ("update",)
 
 
@@ -84,6 +92,7 @@ def audit(experience: Experience, error: Array, setting: Setting) -> State:
         "violation_rate": (bound > 0).mean(),
         "violation_depth": bound.max(),
         "looseness": jnp.maximum(experience.bound - experience.optimal_q, 0).mean(),
+        "tightened": (experience.bound < setting.v_max).mean(),
         "q_violation_rate": (own > 0).mean(),
         "q_violation_depth": own.max(),
     }

@@ -29,7 +29,7 @@ def family(
 
 def _salted(sample: Callable[[np.random.Generator], MDP], salt: int, rng: np.random.Generator) -> MDP:
     """Draws a task that depends on the family's seed as well as on the run's."""
-    return sample(np.random.default_rng([salt, rng.integers(2**63)]))
+    return sample(np.random.default_rng([salt, int(rng.integers(2**63))]))
 
 
 def span(name: str, value: Any) -> tuple[float, float]:

@@ -27,6 +27,7 @@ _TAKEN = (
     "regret",
     "violation",
     "looseness",
+    "tightened",
 )
 
 

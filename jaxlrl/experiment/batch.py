@@ -149,4 +149,5 @@ class Batch:
 def with_regret(results: xr.Dataset) -> xr.Dataset:
     """Adds the regret of each episode, which is derived and so not stored."""
     returns = results["discounted_return"].variable
-    return results.assign(regret=results["optimal_return"].variable.set_dims(dict(returns.sizes)) - returns)
+    regret = results["optimal_return"].variable.set_dims(dict(returns.sizes)) - returns
+    return results[["discounted_return", "reward"]].assign(regret=regret).assign(results.data_vars)

@@ -149,7 +149,8 @@ def define(
     sizes = {"episodes": episodes, "horizon": horizon, "bin_size": bin_size}
     flags = {"restart": restart, "diagnostics": diagnostics, "audit": audit, "trajectory": trajectory}
     checked: dict[str, Any] = {name: arguments.integer(name, value) for name, value in sizes.items()}
-    plan = Plan(total, **checked, **{name: arguments.flag(name, value) for name, value in flags.items()})
+    checked |= {name: arguments.flag(name, value) for name, value in flags.items()}
+    plan = Plan(total, **checked)
     if plan.episodes * plan.horizon > MAX_STEPS:
         raise ValueError(f"episodes x horizon may be {MAX_STEPS:,}, got {plan.episodes * plan.horizon:,}")
     if plan.episodes % plan.bin_size:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -24,7 +25,10 @@ def read(path: Path) -> tuple[Experiment, dict[str, Any]]:
         try:
             table = tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
-            raise ValueError(f'{error}; text needs straight quotes, as do names like [agents."LRMax(0.1)"]') from None
+            number = re.search(r"at line (\d+)", str(error))
+            line = text.split("\n")[int(number[1]) - 1] if number else ""
+            hint = 'text needs straight quotes, as do names like [agents."LRMax(0.1)"]'
+            raise ValueError(f"not valid TOML: {error} {line!r:.80}; {hint}") from None
         own = [name for name in inspect.signature(define).parameters if name != "over"]
         _check_keys(table, [*own, "sweep", *_HOW], ["episodes", "horizon", "tasks", "agents"])
         how = {key: table.pop(key) for key in _HOW if key in table}

@@ -112,7 +112,7 @@ def _steps(plan: Plan) -> int:
 def _record_bytes(plan: Plan, states: int, actions: int) -> int:
     """Returns about how much one run records of one task."""
     numbers = 2 * (plan.episodes // plan.bin_size) + 3 + plan.trajectory * 4 * plan.episodes * plan.horizon
-    numbers += plan.diagnostics * 4 * (states * actions + 1) + plan.audit * (states + 5)
+    numbers += plan.diagnostics * 4 * (states * actions + 1) + plan.audit * (states + 6)
     return numbers * arguments.float_type().itemsize
 
 

@@ -6,6 +6,7 @@ requests/*.json              the seeds that each call asked for
 batches/*.nc                 netCDF4: every agent and setting, for some seeds
 """
 
+import contextlib
 import functools
 import importlib.metadata
 import io
@@ -14,9 +15,9 @@ import os
 import platform
 import shutil
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -34,6 +35,7 @@ LAZY_BYTES = 2**28
 """Larger results are opened as Dask arrays."""
 
 _MANIFEST = Path("experiment", "experiment.json")
+_OPEN: dict[str, Any] = {"engine": "h5netcdf", "decode_times": False, "decode_timedelta": False}
 _CHUNK_NUMBERS = 2**18
 
 
@@ -119,11 +121,9 @@ class Store:
         """Returns the seeds of each batch file that opens."""
         found = {}
         for path in sorted(set(self.folder.glob("batches/[!.]*.nc")) - self._damaged):
-            try:
-                with h5py.File(path, "r", locking=False) as file:
-                    found[path], owner = file["seed"][:], file.attrs["experiment_id"]
-            except (OSError, KeyError, RuntimeError):
-                self._skip(path)
+            with self._reading(path) as raw, h5py.File(raw) as file:
+                found[path], owner = file["seed"][:], file.attrs["experiment_id"]
+            if path in self._damaged:
                 continue
             if owner != self.manifest["id"]:
                 raise ValueError(f"{path} belongs to another experiment; move it out of this folder")
@@ -142,11 +142,9 @@ class Store:
             lazy = sum(path.stat().st_size for path in rows) > LAZY_BYTES
         pieces = []
         for path, row in rows.items():
-            try:
-                with xr.open_dataset(path, engine="h5netcdf", decode_times=False, decode_timedelta=False) as piece:
-                    pieces.append((piece.chunk() if lazy else piece.load()).isel(seed=row))
-            except (OSError, KeyError, RuntimeError):
-                self._skip(path)
+            with self._reading(path) as raw, xr.open_dataset(path if lazy else raw, **_OPEN) as piece:
+                pieces.append((piece.chunk() if lazy else piece.load()).isel(seed=row))
+            if path in self._damaged:
                 return self.read(seeds, lazy)
         return _join(pieces, seeds).assign_attrs(experiment=self.attrs["experiment"]) if pieces else None
 
@@ -157,9 +155,17 @@ class Store:
             if path.exists():
                 path.replace(path.with_suffix(".damaged"))
 
-    def _skip(self, path: Path) -> None:
-        self._damaged.add(path)
-        warnings.warn(f"{path} is damaged, so its seeds count as missing", stacklevel=2)
+    @contextlib.contextmanager
+    def _reading(self, path: Path) -> Iterator[BinaryIO]:
+        """Python opens the file, so HDF5 takes no lock on it. Only HDF5's own complaints count as damage."""
+        with path.open("rb") as raw:
+            try:
+                yield raw
+            except (OSError, KeyError) as error:
+                if getattr(error, "errno", None):
+                    raise
+                self._damaged.add(path)
+                warnings.warn(f"{path} is damaged, so its seeds count as missing", stacklevel=2)
 
 
 def _join(pieces: list[xr.Dataset], seeds: np.ndarray | None) -> xr.Dataset:

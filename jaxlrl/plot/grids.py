@@ -48,6 +48,8 @@ def grid(
     image = ax.imshow(cells, origin="lower", extent=extent, cmap=cmap, interpolation="nearest")
     if np.nanmin(cells) == np.nanmax(cells) == 0:
         image.set_clim(0, 1)
+    ending = "terminal" if (pool.terminal == pool.terminal[0]).all() else "terminal in some tasks"
+    ax.set_xlabel("S: start" + (f"    T: {ending}" if pool.terminal.any() else ""), fontsize="small")
     ax.figure.colorbar(image, ax=ax, label=style.plain(label), shrink=0.9)
     outline = [withStroke(linewidth=2, foreground="black")]
     for letter, marked in (("S", pool.start.any(axis=0)), ("T", pool.terminal.any(axis=0))):
@@ -77,8 +79,10 @@ def violations(results: xr.Dataset, tasks: Any, agent: str | None = None, *, ax:
     depth = results["violation"] if agent is None else analysis.of_agent(results["violation"], agent)
     share = (depth > 0).mean([dim for dim in ("seed", "task") if dim in depth.dims]).squeeze()
     if others := [dim for dim in share.dims if dim != "state"]:
-        raise ValueError(f"the picture shows one {others[0]}; select it, as in .sel({others[0]}=...)")
+        how = "agent=" if others[0] == "agent" else f".sel({others[0]}=...)"
+        raise ValueError(f"the picture shows one {others[0]}; select it with {how}")
     ax = grid(tasks, share.values, label="Share of tasks with a violation", cmap="Oranges", ax=ax)
+    ax.images[-1].set_clim(vmin=0)
     ax.set_title(style.plain(agent or ""))
     return ax
 

@@ -134,8 +134,8 @@ def test_the_audit_measures_a_table_exactly_and_clears_rmax():
     mdp = lrl.MDP.from_arrays(np.eye(2)[[[0, 1], [1, 1]]], [[0.5, 0], [1, 1]])  # Q* = ((8.6, 9), (10, 10)).
     table = agents.q_learning(0.0, transfer=transfer.Table([[9.6, 8.5], [10, 10]]))
     found = analysis.audit(run(table, mdp, episodes=1, horizon=1, audit=True)).iloc[0]
-    assert found[["violation_rate", "violation_depth", "looseness"]].tolist() == pytest.approx(
-        [0.25, 0.5, 0.25], abs=1e-3
+    assert found[["violation_rate", "violation_depth", "looseness", "tightened"]].tolist() == pytest.approx(
+        [0.25, 0.5, 0.25, 0.5], abs=1e-3
     )
     for tasks in (envs.tight(slip=0), envs.four_rooms()):
         results = run(agents.rmax(), tasks, 3, 3, audit=True, **TIGHT)

@@ -105,3 +105,10 @@ def test_bad_input_to_eq8_is_named(change, cause):
     good = {"gap": np.ones((3, 2)), "transitions": UNIFORM, "known": ~NOTHING, "gamma": 0.9, "epsilon": 0.0}
     with pytest.raises(ValueError, match=cause):
         lrl.distances.dissimilarity_bound(**good | change)
+
+
+def test_eq8_on_models_with_different_successors():
+    transitions = np.array([envs.random_mdp(seed, 60, 2, 1).transitions for seed in range(3)])
+    gap, known = np.random.default_rng(0).random((60, 2)), np.ones((60, 2), bool)
+    expected = [equations.eq8(gap, t, known, 0.9, 0.01) for t in transitions]
+    assert np.allclose(dissimilarity_bound(gap, transitions, known, gamma=0.9, epsilon=0.01), expected, atol=5e-4)

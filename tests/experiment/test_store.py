@@ -227,3 +227,12 @@ def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "experiment" / "experiment.json").write_text('{"format": 2}')
     with pytest.raises(ValueError, match="upgrade"):
         lrl.load(tmp_path)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_files_that_are_open_elsewhere_are_not_damaged(tmp_path, written):
+    results(4, out=tmp_path)
+    with xr.open_dataset(batches(tmp_path)[0]):
+        earlier = lrl.load(tmp_path, lazy=True)
+        xr.testing.assert_equal(results(6, out=tmp_path).sel(seed=range(4)), earlier)
+    assert sorted(written) == list(range(6))
