@@ -111,6 +111,8 @@ def distribution(name: str, value: Any, shape: tuple[int, ...]) -> Array:
 
 def mask(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """Returns a boolean copy of `value`, which must hold only booleans, zeros and ones."""
+    if getattr(value, "dtype", None) == np.bool_ and value.shape == shape:
+        return value if is_traced(value) else np.array(value)
     result = array(name, value)
     if result.shape != shape or not (is_traced(result) or ((result == 0) | (result == 1)).all()):
         raise ValueError(f"{name} must be a mask of true and false with shape {shape}, not a list of indices")

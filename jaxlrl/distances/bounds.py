@@ -17,7 +17,7 @@ from jaxlrl.dp.compilation import cores, in_threads, map_problems
 from jaxlrl.dp.model import Model, check_rows
 from jaxlrl.dp.support import Support
 
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES = 2**23
 _eq7 = jax.jit(equations.model_distance_bound)
 _eq9 = jax.jit(equations.source_bound)
 
@@ -154,9 +154,9 @@ def _compact_batch(transitions: np.ndarray, known: np.ndarray) -> tuple[Support,
         return list(zip(*itertools.chain(*in_threads(functools.partial(read, support), shares)), strict=True))
 
     # The first model's successors are most often everyone's.
-    used, *tables = read_all(guess := Support.of(models[0] != 0))
-    if not (support := Support.of(np.any(used, axis=0))).same_as(guess):
-        _, *tables = read_all(support)
+    used, *tables = read_all(support := Support.of(first := models[0] != 0))
+    if not np.array_equal(anywhere := functools.reduce(np.logical_or, used), first):
+        _, *tables = read_all(support := Support.of(anywhere))
     joined = map(np.concatenate, tables)
     probability, total, least = (table.reshape(transitions.shape[:-3] + table.shape[1:]) for table in joined)
     if not np.isfinite(total).all():
