@@ -1,6 +1,5 @@
 """Learning curves and sweeps. `measure` is as in `analysis.per_seed`; select part of the results with `.sel`."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -27,16 +26,15 @@ def curves(values: xr.DataArray, x: str, ax: Axes | None = None, *, legend: bool
     ax, names = style.axes(ax), [str(name) for name in found["agent"].values]
     xs: Any = found[x].values
     xs = [style.plain(label) for label in xs] if xs.dtype.kind in "OUb" or not np.isfinite(xs).all() else xs
-    drawn = Counter(line.get_color() for line in ax.get_lines())
     for index in np.ndindex(found["mean"].shape[:-1]):
         settings = (f"{dim}={found[dim].values[i]}" for dim, i in zip(others, index[1:], strict=True))
         color = style.color(names[index[0]], names)
         # A curve that lies on others is broken, so that they show through.
         hidden = sum(_overlaps(line.get_ydata(), found["mean"].values[index]) for line in ax.get_lines())
-        dashes = style.DASHES[(drawn[color] or hidden) % 4]
+        taken = [line.get_linestyle() for line in ax.get_lines() if line.get_color() == color]
+        dashes = min(np.roll(style.DASHES, -hidden).tolist(), key=taken.count)
         look = {"color": color, "linestyle": dashes, "gid": "curve", "markersize": 3.5}
-        marker = "osD^vP*X<>"[drawn[color] // 4 % 10] if len(xs) <= _MARKED else None
-        drawn[color] += 1
+        marker = "osD^vP*X<>"[len(taken) // 4 % 10] if len(xs) <= _MARKED else None
         label = ", ".join([names[index[0]], *settings])
         ax.plot(xs, found["mean"].values[index], label=label, marker=marker, **look)  # type: ignore[arg-type]
         ax.fill_between(xs, found["low"].values[index], found["high"].values[index], color=color, alpha=0.2, lw=0)
