@@ -53,7 +53,9 @@ def unbroken(seeds, episodes):
 
 
 def start(file, out):
-    return subprocess.Popen([sys.executable, "-m", "jaxlrl", "run", file, "--out", out], stdout=subprocess.DEVNULL)
+    # A shell's background job ignores SIGINT, and so would this one if the tests run as such a job.
+    main = "import signal as s, jaxlrl.cli; s.signal(s.SIGINT, s.default_int_handler); jaxlrl.cli.main()"
+    return subprocess.Popen([sys.executable, "-c", main, "run", file, "--out", out], stdout=subprocess.DEVNULL)
 
 
 def wait_for(condition, process):
