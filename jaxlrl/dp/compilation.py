@@ -6,6 +6,7 @@ The mark and the options that go with it are not stable interfaces, so they live
 
 import functools
 import threading
+import warnings
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -25,7 +26,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     # A whole-loop kernel cannot call out to these library fusions.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
-if jax.__version_info__ < (0, 12):
+if jax.__version_info__ < (0, 11):
     # Scatters then become loops, which a kernel can hold.
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 _PARALLEL_SIZE = 100_000  # Batches with fewer numbers than this are not worth a thread.
@@ -109,8 +110,9 @@ def compiled(function: Callable[..., Any], static: Hashable, args: Any, device: 
 
             try:
                 program.compiled = build(one_kernel, _CPU_OPTIONS) if device.platform == "cpu" else build(call, None)
-            except jax.errors.JaxRuntimeError:
+            except jax.errors.JaxRuntimeError as error:
                 program.compiled = build(call, None)
+                warnings.warn(f"XLA cannot compile this as one kernel, so it runs slowly: {error}", stacklevel=2)
     return program.compiled
 
 
