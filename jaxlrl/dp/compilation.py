@@ -102,7 +102,7 @@ def compiled(function: Callable[..., Any], static: Hashable, args: Any, device: 
         program = _program(function, static, tree, shapes, device, uses_float64())
     with program.lock:
         if program.compiled is None:
-            sharding = jax.sharding.SingleDeviceSharding(device)
+            sharding = jax.sharding.make_single_device_sharding(device)
             abstract = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=sharding) for shape in shapes])
 
             def build(kernel: Callable[..., Any], options: dict[str, Any] | None) -> Any:
