@@ -99,6 +99,7 @@ def test_a_run_never_returns_the_results_of_a_nan():
     ],
     ids=["sort", "scatter", "solve", "random"],
 )
+@pytest.mark.filterwarnings("ignore:XLA cannot compile this as one kernel")
 def test_a_rule_may_use_what_a_cpu_kernel_cannot_hold(same):
     def results(change):
         rule = variant(Rule, refine=lambda _, memory, scratch, experience, setting: (scratch, change(experience.bound)))
