@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 from matplotlib.figure import Figure
 
-from jaxlrl.dp.compilation import cores
+from jaxlrl.machine import cores
 
 REPEAT_SECONDS = 1.5
 HEADER = f"{'work':62}{'first s':>8}{'warm ms':>10}{'peak MB':>9}  peer's time / ours"

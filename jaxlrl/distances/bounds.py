@@ -13,9 +13,10 @@ import numpy as np
 from jaxlrl import arguments
 from jaxlrl.arguments import Array
 from jaxlrl.distances import equations
-from jaxlrl.dp.compilation import cores, in_threads, map_problems
+from jaxlrl.dp.compilation import in_threads, map_problems
 from jaxlrl.dp.model import Model, check_rows
 from jaxlrl.dp.support import Support
+from jaxlrl.machine import cores
 
 _BLOCK_BYTES = 2**23
 _eq7 = jax.jit(equations.model_distance_bound)

@@ -14,10 +14,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxlrl.arguments import is_traced, uses_float64
+from jaxlrl.machine import cores
 
 _CPU_OPTIONS: dict[str, Any] = {
     # The first splits long reductions into windows, which stops them being vectorised. The second splits work between
@@ -30,12 +30,6 @@ if jax.__version_info__ < (0, 11):
     # Scatters then become loops, which a kernel can hold.
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 _PARALLEL_SIZE = 100_000  # Batches with fewer numbers than this are not worth a thread.
-
-
-def cores() -> int:
-    """Returns how many cores this process may use."""
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
 
 
 def default_devices() -> list[Any]:

@@ -11,12 +11,13 @@ import jax
 import numpy as np
 
 from jaxlrl import arguments
-from jaxlrl.dp.compilation import compiled, cores, default_devices
+from jaxlrl.dp.compilation import compiled, default_devices
 from jaxlrl.engine.drivers import DRIVERS
 from jaxlrl.engine.lifetime import Plan
 from jaxlrl.experiment import sizing
 from jaxlrl.experiment.batch import Batch
 from jaxlrl.experiment.definition import Experiment, Group
+from jaxlrl.machine import cores
 
 _SMALL_STEPS = 2**16  # Less work than this is not worth a call of its own.
 
