@@ -21,6 +21,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def numpy_for(*trees: Any) -> Any:
+    """Returns `jax.numpy` if any value is traced, and else NumPy, which keeps float64."""
+    return jax.numpy if is_traced(*trees) else np
+
+
 def float_type() -> np.dtype:
     """Returns float32, or float64 when JAX has it on."""
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
@@ -90,6 +95,14 @@ def array(name: str, value: Any, *, finite: bool = True) -> Array:
     if bad.any():
         index = first(bad)
         raise ValueError(f"{name} must be finite, but holds {result[index]} at index {index}")
+    return result
+
+
+def rewards(name: str, value: Any) -> Array:
+    """Returns a float64 copy of rewards, which are finite but for -inf, the mark of a forbidden action."""
+    result = array(name, value, finite=False)
+    if not is_traced(result) and (bad := result == np.inf).any():
+        raise ValueError(f"{name} must be finite, or -inf for a forbidden action, but holds inf at index {first(bad)}")
     return result
 
 

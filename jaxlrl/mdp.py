@@ -1,122 +1,22 @@
 """One Markov decision process: built from dense arrays, checked once, and kept as successor lists."""
 
-import bisect
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxlrl import arguments
+from jaxlrl import arguments, machine
 from jaxlrl.arguments import Array
 from jaxlrl.dp.model import check_rows
 from jaxlrl.dp.support import Support
+from jaxlrl.tables import OWN, SHARED, Grid, Lottery, Tables
 
 MAX_REWARD = 1e15
 
 
-class Grid(NamedTuple):
-    """Where the states of a grid world lie. Cells are (x, y), from (1, 1) at the bottom left."""
-
-    width: int
-    height: int
-    cells: tuple[tuple[int, int], ...]
-    """The cell of each state, row by row from the bottom. The other cells are walls."""
-    moves: tuple[tuple[int, int], ...]
-    """The (dx, dy) of each action."""
-
-    def state(self, cell: tuple[int, int]) -> int:
-        """Returns the state at `cell`."""
-        state = bisect.bisect_left(self.cells, tuple(cell)[::-1], key=lambda other: other[::-1])
-        if self.cells[state : state + 1] != (tuple(cell),):
-            raise ValueError(f"cell {tuple(cell)} is a wall or lies outside the {self.width} x {self.height} grid")
-        return state
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Tables:
-    """The arrays of one MDP or, behind a leading axis M, of a pool. A terminal state loops on itself and pays 0."""
-
-    support: Support
-    probability: Array
-    """[K, S, A]"""
-    payoff: Array
-    """The reward of each transition: [K, S, A], or [1, S, A] if it does not depend on the next state."""
-    start: Array
-    """[S] distribution"""
-    terminal: Array
-    """[S] mask"""
-    gamma: Any
-    grid: Grid | None
-
-    def __post_init__(self) -> None:
-        for table in (self.support.successor, self.probability, self.payoff, self.start, self.terminal):
-            if isinstance(table, np.ndarray):
-                table.flags.writeable = False
-
-    @property
-    def num_states(self) -> int:
-        return self.probability.shape[-2]
-
-    @property
-    def num_actions(self) -> int:
-        return self.probability.shape[-1]
-
-    @property
-    def transitions(self) -> Array:
-        """[S, A, S] probabilities."""
-        return self.support.expand(self.probability)
-
-    @property
-    def rewards(self) -> Array:
-        """[S, A] mean rewards."""
-        if self.payoff.shape[-3] == 1:
-            return self.payoff[..., 0, :, :]
-        return (self.probability * self.payoff).sum(axis=-3)
-
-    @property
-    def transition_rewards(self) -> Array:
-        """[S, A, S] reward of each possible transition."""
-        return self.support.expand(self.payoff * (self.probability > 0))
-
-    @property
-    def reward_bounds(self) -> tuple[Any, Any]:
-        """[0, 1] if all rewards lie there, else the smallest interval that holds them and 0."""
-        numpy = jnp if arguments.is_traced(self.payoff) else np
-        low, high = numpy.minimum(self.payoff.min(), 0), numpy.maximum(self.payoff.max(), 0)
-        return low, numpy.where((low == 0) & (high <= 1), 1.0, high)[()]
-
-    @property
-    def value_bounds(self) -> tuple[Any, Any]:
-        """Vmin and Vmax."""
-        low, high = self.reward_bounds
-        return low / (1 - self.gamma), high / (1 - self.gamma)
-
-    @functools.cached_property
-    def cache(self) -> dict[Any, Any]:
-        """Forms of these tables that are dear to derive."""
-        return {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "cache"}
-
-    def _summary(self) -> str:
-        if not isinstance(self.probability, np.ndarray | jax.Array) or arguments.is_traced(self):
-            return "traced"
-        low, high = self.reward_bounds
-        grid = f", {self.grid.width} x {self.grid.height} grid" if self.grid else ""
-        terminal = ", with terminal states" if self.terminal.any() else ""
-        sizes = f"{self.num_states} states, {self.num_actions} actions"
-        return f"{sizes}, gamma {np.mean(self.gamma):g}, rewards in [{low:g}, {high:g}]{terminal}{grid}"
-
-
-@functools.partial(
-    jax.tree_util.register_dataclass,
-    data_fields=["support", "probability", "payoff", "start", "terminal", "gamma"],
-    meta_fields=["grid"],
-)
+@functools.partial(jax.tree_util.register_dataclass, data_fields=[*SHARED, *OWN], meta_fields=["grid"])
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class MDP(Tables):
     """A finite MDP. Build one with `MDP.from_arrays`; it is frozen, and a JAX pytree."""
@@ -129,24 +29,27 @@ class MDP(Tables):
         start: Any = 0,
         terminal: Any = None,
         layout: str = "state-first",
+        *,
+        available: Any = None,
     ) -> "MDP":
         """Builds an MDP from dense arrays. Under `jit` or `vmap`, only their shapes are checked.
 
         Args:
-            transitions: [S, A, S] probabilities. Rows of terminal states are ignored.
-            rewards: [S, A], or [S, A, S] if the reward depends on the next state.
+            transitions: [S, A, S] probabilities. Rows of terminal states and forbidden actions are ignored.
+            rewards: [S, A], or [S, A, S] if the reward depends on the next state. A reward of -inf forbids the action.
             gamma: the discount factor.
             start: a state, or an [S] distribution.
             terminal: [S] mask of the states that end an episode.
             layout: "action-first" reads three-axis arrays as [A, S, S]. Two-axis rewards stay [S, A].
+            available: [S, A] mask of the actions that may be taken. The others have a Q of -inf.
         """
         transitions, rewards = _state_first(transitions, rewards, layout)
         states = len(transitions)
         start, terminal = _ends(start, terminal, states)
-        traced = arguments.is_traced(transitions, rewards, start, terminal)
-        numpy = jnp if traced else np
-        if not traced:
-            check_rows(transitions.sum(-1), transitions.min(-1), ~terminal[:, None])
+        traced = arguments.is_traced(transitions, rewards, start, terminal, available)
+        numpy = jax.numpy if traced else np
+        allowed = _allowed(available, transitions, rewards if rewards.ndim == 3 else rewards[..., None], terminal)
+        transitions, rewards = _stand_in(transitions, allowed), _stand_in(rewards, allowed)
         ends = terminal[:, None, None]
         transitions = numpy.where(ends, numpy.eye(states)[:, None], transitions)
         transitions /= transitions.sum(-1, keepdims=True)
@@ -155,7 +58,7 @@ class MDP(Tables):
             payoff = support.compact(numpy.where(ends | (transitions == 0), 0.0, rewards))
         else:
             payoff = numpy.where(terminal[:, None], 0.0, rewards)[None]
-        return _assemble(support, support.compact(transitions), payoff, start, terminal, gamma, None)
+        return _assemble(support, support.compact(transitions), payoff, start, terminal, allowed, None, gamma, None)
 
     @staticmethod
     def from_successors(
@@ -166,11 +69,14 @@ class MDP(Tables):
         start: Any = 0,
         terminal: Any = None,
         grid: Grid | None = None,
+        *,
+        available: Any = None,
     ) -> "MDP":
         """Builds an MDP from lists of outcomes, for state spaces too large for [S, A, S] arrays.
 
         `successors` is [S, A, K]; `probabilities` and `rewards` broadcast to it, or are [S, A]. Where a list names a
-        state twice, the probabilities add up and the rewards are averaged.
+        state twice with different rewards, the simulator pays each with its own chance. The other arguments are those
+        of `from_arrays`.
         """
         successors = np.asarray(successors)
         if successors.ndim != 3 or successors.dtype.kind not in "iu" or successors.size == 0:
@@ -179,64 +85,133 @@ class MDP(Tables):
         if (bad := (successors < 0) | (successors >= states)).any():
             raise ValueError(f"successors holds state {successors[arguments.first(bad)]}, but there are {states}")
         start, terminal = _ends(start, terminal, states)
-        chance = _by_outcome("probabilities", probabilities, successors.shape)
-        check_rows(chance.sum(-1), chance.min(-1), ~terminal[:, None])
+        chance = _by_outcome("probabilities", arguments.array("probabilities", probabilities), successors.shape)
+        paid = _by_outcome("rewards", arguments.rewards("rewards", rewards), successors.shape)
+        allowed = _allowed(available, chance, paid, terminal)
+        successors, chance, paid = (_stand_in(table, allowed) for table in (successors, chance, paid))
         ends = terminal[:, None, None]
         chance = np.where(ends, 1.0, chance)
         chance /= chance.sum(-1, keepdims=True)
-        paid = np.where(ends, 0.0, _by_outcome("rewards", rewards, successors.shape))
         state, action, _ = used = np.nonzero(chance)
         arrival = np.where(terminal[state], state, successors[used]).astype(np.int64)
         support = Support.covering(state, action, arrival, (states, actions))
-        probability, payoff = np.zeros((2, support.slots(states), states, actions))
-        index = (support.find(state, action, arrival), state, action)
-        np.add.at(probability, index, chance[used])
-        payoff[index] = paid[used]
-        np.add.at(payoff, index, chance[used] / probability[index] * (paid[used] - payoff[index]))
-        return _assemble(support, probability, payoff, start, terminal, gamma, grid)
+        outcomes = state, action, arrival, chance[used], np.where(terminal[state], 0.0, paid[used])
+        probability, payoff, lottery = _tabulate(support, (states, actions), *outcomes)
+        return _assemble(support, probability, payoff, start, terminal, allowed, lottery, gamma, grid)
 
-    def outcomes(self) -> tuple[np.ndarray, ...]:
-        """Returns the state, action, next state, probability and reward of each possible transition."""
-        probability = np.asarray(self.probability)
-        _, state, action = index = np.nonzero(probability)
-        arrival = np.broadcast_to(self.support.arrivals(self.num_states), probability.shape)[index].astype(np.int64)
-        return state, action, arrival, probability[index], np.broadcast_to(self.payoff, probability.shape)[index]
+    def outcomes(self, *, stored: bool = False) -> tuple[np.ndarray, ...]:
+        """Returns the state, action, next state, probability and reward of all that an allowed action can bring.
+
+        Args:
+            stored: also list the copies that stand in for forbidden actions.
+        """
+        chance, paid = map(np.asarray, self.choices())
+        choice, state, action = index = np.nonzero(chance if stored or self.allowed is None else chance * self.allowed)
+        arrivals = np.broadcast_to(self.support.arrivals(self.num_states), self.probability.shape)
+        arrival = arrivals[choice // self.num_prizes, state, action].astype(np.int64)
+        return state, action, arrival, chance[index], np.broadcast_to(paid, chance.shape)[index]
 
     def on(self, support: Support) -> "MDP":
         """Returns the same MDP over other successor lists, which must hold all its transitions."""
         if self.support.same_as(support):
             return self
+
+        def dense(table: Array) -> Array:
+            return support.compact(self.support.expand(table))
+
         if support.successor is None:
-            payoff = self.payoff if len(self.payoff) == 1 else support.compact(self.transition_rewards)
-            probability = support.compact(self.transitions)
-            return dataclasses.replace(self, support=support, probability=probability, payoff=payoff)
-        state, action, arrival, chance, paid = self.outcomes()
-        slot = support.find(state, action, arrival)
-        if (slot < 0).any():
-            i = np.argmin(slot)
-            raise ValueError(f"state {state[i]}, action {action[i]} leads to {arrival[i]}, outside the successor lists")
-        probability, payoff = np.zeros((2, support.slots(self.num_states), *self.probability.shape[1:]))
-        probability[slot, state, action], payoff[slot, state, action] = chance, paid
-        payoff = self.payoff if len(self.payoff) == 1 else payoff
-        return dataclasses.replace(self, support=support, probability=probability, payoff=payoff)
+            probability, lottery = jax.tree.map(dense, (self.probability, self.lottery))
+            payoff = self.payoff if len(self.payoff) == 1 else dense(self.payoff)
+        else:
+            probability, payoff, lottery = _tabulate(support, self.probability.shape[1:], *self.outcomes(stored=True))
+        changes = {"probability": probability, "payoff": self.payoff if len(self.payoff) == 1 else payoff}
+        return dataclasses.replace(self, support=support, lottery=lottery, **changes)
 
     def __repr__(self) -> str:
         return f"MDP({self._summary()})"
 
 
 def _assemble(
-    support: Support, probability: Array, payoff: Array, start: Array, terminal: Array, gamma: Any, grid: Grid | None
+    support: Support,
+    probability: Array,
+    payoff: Array,
+    start: Array,
+    terminal: Array,
+    allowed: Array | None,
+    lottery: Lottery | None,
+    gamma: Any,
+    grid: Grid | None,
 ) -> MDP:
     if not arguments.is_traced(probability, payoff):
         probability, payoff = np.ascontiguousarray(probability), np.ascontiguousarray(payoff)
-        if (largest := np.abs(payoff).max()) > MAX_REWARD:
-            raise ValueError(f"rewards must be at most {MAX_REWARD:g} in size, got {largest:g}; rescale them")
-    return MDP(support, probability, payoff, start, terminal, arguments.discount(gamma), grid)
+        if (largest := np.abs(payoff if lottery is None else lottery.reward).max()) > MAX_REWARD:
+            remedy = "rescale them, or forbid an action with -inf"
+            raise ValueError(f"rewards must be at most {MAX_REWARD:g} in size, got {largest:g}; {remedy}")
+    gamma = arguments.discount(gamma)
+    return MDP(support, probability, payoff, start, terminal, allowed, lottery, gamma, 1 - gamma, grid)
+
+
+def _allowed(available: Any, chance: Array, paid: Array, terminal: Array) -> Array | None:
+    """Returns the [S, A] mask of allowed actions or None for all, and checks their rows of `chance` [S, A, outcome]."""
+    numpy, total = arguments.numpy_for(available, chance, paid, terminal), chance.sum(-1)
+    barred = paid == -np.inf
+    if paid.shape[-1] > 1 and (numpy is not np or barred.any()):
+        # What an impossible outcome would pay does not matter.
+        barred = barred & ((chance > 0) | (total == 0)[..., None])
+    allowed = ~barred.any(axis=-1)
+    if available is not None:
+        allowed = allowed & arguments.mask("available", available, total.shape)
+    allowed = allowed | (terminal & ~allowed.any(axis=1))[:, None]
+    if numpy is not np:
+        return allowed
+    if (stuck := ~allowed.any(axis=1)).any():
+        raise ValueError(f"state {stuck.argmax()} has no allowed action; allow one, or mark the state as terminal")
+    check_rows(total, chance.min(-1), allowed & ~terminal[:, None])
+    return None if allowed.all() else allowed
+
+
+def _stand_in(table: Array, allowed: Array | None) -> Array:
+    """Returns `table` [S, A, ...] with each forbidden action's entries copied from its state's first allowed one."""
+    if allowed is None:
+        return table
+    numpy, (states, actions) = arguments.numpy_for(table, allowed), allowed.shape
+    source = numpy.where(allowed, np.arange(actions), allowed.argmax(axis=1)[:, None])
+    return numpy.asarray(table)[np.arange(states)[:, None], source]
+
+
+def _tabulate(
+    support: Support, shape: tuple[int, ...], *outcomes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, Lottery | None]:
+    """Returns the probability, mean payoff and lottery of outcomes, which are given as `MDP.outcomes` lists them."""
+    state, action, arrival, chance, paid = outcomes
+    slot, shape = support.find(state, action, arrival), (support.slots(shape[0]), *shape)
+    if (slot < 0).any():
+        i = np.argmin(slot)
+        raise ValueError(f"state {state[i]}, action {action[i]} leads to {arrival[i]}, outside the successor lists")
+    place = np.ravel_multi_index((slot, state, action), shape)
+    probability = np.bincount(place, chance, np.prod(shape))
+    payoff = np.zeros_like(probability)
+    payoff[place] = paid
+    if (payoff[place] == paid).all():
+        return probability.reshape(shape), payoff.reshape(shape), None
+    chance = chance / probability[place]
+    payoff += np.bincount(place, chance * (paid - payoff[place]), len(payoff))
+    prizes, which = np.unique([place, paid], axis=1, return_inverse=True)
+    rank = (np.arange(prizes.shape[1]) - np.searchsorted(prizes[0], prizes[0]))[which.ravel()]
+    machine.require(16 * (rank.max() + 1) * len(payoff), "the rewards of the transitions need", "list fewer of them")
+    chances, rewards = np.zeros((2, rank.max() + 1, len(payoff)))
+    np.add.at(chances, (rank, place), chance)
+    rewards[rank, place] = paid
+    return (
+        probability.reshape(shape),
+        payoff.reshape(shape),
+        Lottery(*(x.reshape(-1, *shape) for x in (chances, rewards))),
+    )
 
 
 def _state_first(transitions: Any, rewards: Any, layout: str) -> tuple[Array, Array]:
     """Returns transitions as [S, A, S] and rewards as [S, A] or [S, A, S]."""
-    transitions, rewards = arguments.array("transitions", transitions), arguments.array("rewards", rewards)
+    transitions, rewards = arguments.array("transitions", transitions), arguments.rewards("rewards", rewards)
     given = transitions.shape
     if len(given) != 3 or 0 in given:
         raise ValueError(f"transitions must have three axes, [S, A, S], got shape {given}")
@@ -253,8 +228,7 @@ def _state_first(transitions: Any, rewards: Any, layout: str) -> tuple[Array, Ar
     return transitions, rewards
 
 
-def _by_outcome(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    table = arguments.array(name, value)
+def _by_outcome(name: str, table: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     try:
         return np.broadcast_to(table[..., None] if table.ndim == 2 else table, shape)
     except ValueError:

@@ -34,7 +34,7 @@ def problems(tasks: MDP | Tasks) -> tuple[Problem, Support, Discount]:
     # A gamma that has been through JAX is already rounded, and 1 - gamma magnifies that.
     doubt = 0.0 if isinstance(pool.gamma, float) else jnp.finfo(dtype).eps / (1 - pool.gamma)
     discount = Discount(pool.gamma, 1 - pool.gamma, doubt)
-    result = Problem(pool.probability, pool.rewards, pool.start, pool.terminal), pool.support, discount
+    result = Problem(pool.probability, pool.mean_payoff, pool.start, pool.terminal), pool.support, discount
     if arguments.is_traced(result):
         return jax.tree.map(jnp.asarray, result)
     with jax.ensure_compile_time_eval():

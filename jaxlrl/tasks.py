@@ -9,15 +9,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlrl import arguments
+from jaxlrl import arguments, machine
 from jaxlrl.arguments import Array
 from jaxlrl.dp.support import Support
-from jaxlrl.mdp import MDP, Tables
+from jaxlrl.mdp import MDP
+from jaxlrl.tables import OWN, SHARED, Tables
 
 
 @functools.partial(
     jax.tree_util.register_dataclass,
-    data_fields=["support", "probability", "payoff", "start", "terminal", "gamma", "probabilities"],
+    data_fields=[*SHARED, *OWN, "probabilities"],
     meta_fields=["grid", "given_bounds"],
 )
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -61,8 +62,7 @@ class Tasks(Tables):
     def __getitem__(self, index: int) -> MDP:
         if not -len(self) <= (i := operator.index(index)) < len(self):
             raise IndexError(f"task index {i} lies outside the pool of {len(self)} tasks")
-        tables = (self.probability[i], self.payoff[i], self.start[i], self.terminal[i])
-        return MDP(self.support, *tables, self.gamma, self.grid)
+        return MDP(**self.arrays(SHARED), **jax.tree.map(lambda table: table[i], self.arrays(OWN)), grid=self.grid)
 
     def __iter__(self) -> Iterator[MDP]:
         return (self[i] for i in range(len(self)))
@@ -116,8 +116,8 @@ def as_pool(tasks: Any) -> Tasks:
     if not isinstance(tasks, MDP):
         raise TypeError(f"expected an MDP or Tasks, got {type(tasks).__name__}; see MDP.from_arrays, Tasks.from_mdps")
     if "pool" not in tasks.cache:
-        tables = (tasks.probability[None], tasks.payoff[None], tasks.start[None], tasks.terminal[None])
-        pool = Tasks(tasks.support, *tables, tasks.gamma, tasks.grid, np.ones(1))
+        tables = jax.tree.map(lambda table: table[None], tasks.arrays(OWN))
+        pool = Tasks(**tasks.arrays(SHARED), **tables, grid=tasks.grid, probabilities=np.ones(1))
         if arguments.is_traced(pool):
             return pool
         tasks.cache["pool"] = pool
@@ -137,8 +137,8 @@ def _check_alike(name: str, mdp: Any, first: MDP, first_name: str) -> None:
 def _checked_bounds(bounds: tuple[float, float], mdps: list[MDP]) -> tuple[float, float]:
     low, high = arguments.reward_bounds(bounds)
     for i, mdp in enumerate(mdps):
-        if mdp.payoff.min() < low or mdp.payoff.max() > high:
-            paid = f"from {mdp.payoff.min():g} to {mdp.payoff.max():g}"
+        if mdp.paid.min() < low or mdp.paid.max() > high:
+            paid = f"from {mdp.paid.min():g} to {mdp.paid.max():g}"
             raise ValueError(f"task {i} pays {paid}, outside reward_bounds=({low:g}, {high:g}); widen them")
     return low, high
 
@@ -148,12 +148,17 @@ def _shared_support(mdps: list[MDP]) -> Support:
         return Support()
     if all(mdp.support.same_as(mdps[0].support) for mdp in mdps):
         return mdps[0].support
-    state, action, arrival = np.concatenate([mdp.outcomes()[:3] for mdp in mdps], axis=1)
+    state, action, arrival = np.concatenate([mdp.outcomes(stored=True)[:3] for mdp in mdps], axis=1)
     return Support.covering(state, action, arrival, (mdps[0].num_states, mdps[0].num_actions))
 
 
 def _stack(mdps: list[MDP], support: Support, probabilities: Array, bounds: tuple[float, float] | None) -> Tasks:
-    numpy = jax.numpy if arguments.is_traced(mdps) else np
+    numpy, first = arguments.numpy_for(mdps), mdps[0]
+    prizes, paying = max(mdp.num_prizes for mdp in mdps), any(len(mdp.payoff) > 1 for mdp in mdps)
+    table = 8 * len(mdps) * support.slots(first.num_states) * first.num_states * first.num_actions
+    copies = 1 if all(mdp.support.same_as(support) for mdp in mdps) else 2
+    needed = copies * table * (1 + paying + 2 * prizes * (prizes > 1))
+    machine.require(needed, f"a pool of {len(mdps):,} such tasks needs", "use fewer or smaller tasks")
     mdps = [mdp.on(support) for mdp in mdps]
     return Tasks(
         support,
@@ -161,8 +166,11 @@ def _stack(mdps: list[MDP], support: Support, probabilities: Array, bounds: tupl
         numpy.stack(numpy.broadcast_arrays(*(mdp.payoff for mdp in mdps))),
         numpy.stack([mdp.start for mdp in mdps]),
         numpy.stack([mdp.terminal for mdp in mdps]),
-        mdps[0].gamma,
-        mdps[0].grid if all(mdp.grid == mdps[0].grid for mdp in mdps) else None,
+        None if all(mdp.allowed is None for mdp in mdps) else numpy.stack([mdp.available for mdp in mdps]),
+        None if prizes == 1 else jax.tree.map(lambda *x: numpy.stack(x), *(mdp.prizes(prizes) for mdp in mdps)),
+        first.gamma,
+        first.complement,
+        first.grid if all(mdp.grid == first.grid for mdp in mdps) else None,
         probabilities,
         bounds,
     )

@@ -50,7 +50,7 @@ def check_rows(total: np.ndarray, least: np.ndarray, used: np.ndarray) -> None:
         *batch, state, action = index = arguments.first(bad)
         total, least = np.broadcast_to(total, bad.shape), np.broadcast_to(least, bad.shape)
         fault = f"hold the negative probability {least[index]:g}" if least[index] < 0 else f"sum to {total[index]:g}"
-        remedy = "; mark the state as terminal if it has no successor" if total[index] == 0 else ""
+        remedy = "; mark the state as terminal, or forbid the action with available=" if total[index] == 0 else ""
         where = f" in model {tuple(batch)}" if batch else ""
         raise ValueError(
             f"transitions of state {state}, action {action}{where} {fault}, but must be a distribution{remedy}"

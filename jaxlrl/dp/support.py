@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlrl import machine
 from jaxlrl.arguments import Array
 
 # The relative cost in a sweep of fetching a value through an index, and of a multiply-add. They pick the kind of list.
@@ -93,6 +94,8 @@ class Support(NamedTuple):
         index = (..., np.arange(states)[:, None], np.arange(actions), self.successor)
         if not isinstance(table, np.ndarray):
             return jnp.zeros((*batch, states, actions, states), table.dtype).at[index].set(table)
+        needed = table.nbytes // table.shape[-3] * states
+        machine.require(needed, "a dense [S, A, S] array needs", "read the transitions with outcomes()")
         dense = np.zeros((*batch, states, actions, states), table.dtype)
         dense[index] = table
         return dense
