@@ -70,6 +70,8 @@ class Tables:
     grid: Grid | None
 
     def __post_init__(self) -> None:
+        if isinstance(self.gamma, float):
+            object.__setattr__(self, "complement", 1 - self.gamma)
         for table in jax.tree.leaves((self.support, self.arrays(OWN))):
             if isinstance(table, np.ndarray):
                 table.flags.writeable = False

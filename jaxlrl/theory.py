@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlrl import arguments
 from jaxlrl.mdp import MDP
-from jaxlrl.planning import value_iteration
+from jaxlrl.planning import optimal_q_and_rounding, optimal_values
 from jaxlrl.tasks import Tasks, as_pool
 
 _ROUNDING = 1e-9  # A threshold that is met exactly on paper must also be met in floating point.
@@ -75,8 +75,9 @@ def reward_jumpstart_bound(tasks: Tasks) -> np.ndarray:
     The theorem needs tasks that differ only in their rewards, none of them negative.
     """
     pool = as_pool(tasks)
-    if not np.allclose(pool.probability, pool.probability[0]) or (pool.terminal != pool.terminal[0]).any():
-        raise ValueError("Theorem 3.2 needs equal transitions and terminal states; see goal_jumpstart_bound")
+    masks = pool.terminal, pool.available
+    if not np.allclose(pool.probability, pool.probability[0], 1e-6, 0) or any((x != x[0]).any() for x in masks):
+        raise ValueError("Theorem 3.2 needs equal transitions, actions and terminal states; see goal_jumpstart_bound")
     return _best_share(pool)
 
 
@@ -90,14 +91,16 @@ def goal_jumpstart_bound(tasks: Tasks) -> np.ndarray:
 
 
 def _best_share(pool: Tasks) -> np.ndarray:
-    if pool.rewards.min() < 0:
-        raise ValueError(f"the jumpstart bounds need rewards of at least 0, but a pair pays {pool.rewards.min():g}")
-    return (pool.probabilities[:, None] * np.asarray(value_iteration(pool).v)).max(axis=0)
+    if pool.mean_payoff.min() < 0:
+        raise ValueError(f"the jumpstart bounds need rewards of at least 0, but a pair pays {pool.mean_payoff.min():g}")
+    return (pool.probabilities[:, None] * np.asarray(optimal_values(pool, None).v)).max(axis=0)
 
 
-def _excess(bound: Any, mdp: MDP) -> tuple[np.ndarray, float]:
-    """Returns U - V* as [S, A], and the error of V*."""
-    bound, (q, v, error) = arguments.array("bound", bound), value_iteration(mdp)
-    if q.ndim != 2 or bound.shape not in ((), q.shape):
-        raise ValueError(f"expected one MDP and a number or [S, A] table, got Q of {q.shape} and a {bound.shape} bound")
-    return np.broadcast_to(bound, q.shape) - np.asarray(v)[:, None], float(error)
+def _excess(bound: Any, mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
+    """Returns U - V* as [S, A], which is -inf where the action is forbidden, and the rounding of V*."""
+    bound, pool = arguments.rewards("bound", bound), as_pool(mdp)
+    if not isinstance(mdp, MDP) or bound.shape not in ((), mdp.available.shape):
+        raise ValueError(f"expected one MDP and a number or [S, A] table, got {mdp!r} and a {bound.shape} bound")
+    q, rounding, _ = (table[0] for table in optimal_q_and_rounding(pool))
+    best = np.arange(len(q)), q.argmax(axis=1)
+    return np.where(mdp.available, bound - q[best][:, None], -np.inf), rounding[best][:, None]

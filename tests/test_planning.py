@@ -6,6 +6,7 @@ import pytest
 
 import jaxlrl as lrl
 from jaxlrl import MDP, envs, value_iteration
+from jaxlrl.dp.support import Support
 from tests.cases import for_many_seeds, line, similar_tasks
 from tests.reference import equations
 
@@ -99,11 +100,16 @@ def test_it_works_under_jit_and_vmap():
     assert np.allclose(jax.jit(lambda: value_iteration(pool).q)(), value_iteration(pool).q, atol=1e-4)
 
 
-def test_products_for_a_gpu_ask_for_the_highest_precision():
-    traced = jax.jit(jax.vmap(solve)).trace(np.ones((4, 3, 2, 3)), np.ones((4, 3, 2)))
-    products = [line for line in traced.lower(lowering_platforms=("cuda",)).as_text().splitlines() if "dot_gen" in line]
-    assert products
-    assert all("HIGHEST" in line for line in products)
+def test_products_for_a_gpu_keep_their_precision():
+    def products(function, *args):
+        text = jax.jit(jax.vmap(function)).trace(*args).lower(lowering_platforms=("cuda",)).as_text()
+        return [line for line in text.splitlines() if "dot_gen" in line]
+
+    in_agents = products(Support().expect, np.ones((4, 3, 3, 2)), np.ones((4, 3)))
+    assert in_agents
+    assert all(
+        "HIGHEST" in line for line in in_agents + products(jax.jacrev(solve), np.ones((4, 3, 2, 3)), np.ones((4, 3, 2)))
+    )
 
 
 @pytest.mark.parametrize(("policy", "cause"), [([0, 0, 5, 0, 0], "action 5 in state 2"), (np.ones((5, 2)), "sum to 1")])

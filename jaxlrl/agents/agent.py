@@ -8,10 +8,12 @@ import jax.numpy as jnp
 
 from jaxlrl import arguments
 from jaxlrl.agents import empirical, parts
-from jaxlrl.agents.parts import checked, part
+from jaxlrl.agents.parts import checked, derived, part
 from jaxlrl.agents.protocol import Experience, Put, Setting, State, Step, apply
 from jaxlrl.agents.transfer import Minimum, Vmax
 from jaxlrl.arguments import Array
+from jaxlrl.dp import sums
+from jaxlrl.tables import forbid
 from jaxlrl.tasks import FreshTasks, Tasks
 
 
@@ -30,6 +32,7 @@ class Agent:
     transfer: Any = None
     n_known: int = 10
     v_max: float | None = None
+    long_sums: bool = derived(False)
 
     def __post_init__(self) -> None:
         # Counts are summed in float32, which is exact up to 2^24.
@@ -44,7 +47,12 @@ class Agent:
     @property
     def settings(self) -> set[str]:
         """The names that `replace` accepts."""
-        names = {field.name for inner in parts.walk(self) for field in dataclasses.fields(inner)}
+        names = {
+            field.name
+            for inner in parts.walk(self)
+            for field in dataclasses.fields(inner)
+            if "derived" not in field.metadata
+        }
         return names - {"learner", "transfer", "rules"}
 
     def replace(self, **settings: Any) -> "Agent":
@@ -63,7 +71,8 @@ class Agent:
         ready = parts.rebuild(self, lambda inner: inner.prepare(tasks) if hasattr(inner, "prepare") else inner)
         gamma = tasks.example.gamma if isinstance(tasks, FreshTasks) else tasks.gamma
         v_max = tasks.reward_bounds[1] / (1 - gamma) if self.v_max is None else self.v_max
-        return dataclasses.replace(ready, transfer=Minimum((ready.transfer,)), v_max=v_max)
+        long_sums = self.n_known > sums.FEW_TERMS
+        return dataclasses.replace(ready, transfer=Minimum((ready.transfer,)), v_max=v_max, long_sums=long_sums)
 
     def needs(self, what: str) -> bool:
         """Tells whether any part sets `needs_<what>`. A rule that refines its bound needs the model."""
@@ -105,9 +114,10 @@ class Mind:
     def begin(self, *, keep_model: bool, has_terminal: bool) -> State:
         rule, setting = self.agent.transfer, self.setting
         bound = self._capped(rule.bound(self.memory, setting), setting.table(setting.v_max))
-        state = {"learner": jax.tree.map(jnp.asarray, self.agent.learner.init(bound, setting)), "bound": bound}
+        learner = jax.tree.map(jnp.asarray, self.agent.learner.init(bound, setting))
+        state = {"learner": learner | {"q": forbid(learner["q"], setting.available)}, "bound": bound}
         if keep_model or self.agent.needs("model"):
-            state["tally"] = empirical.init(setting)
+            state["tally"] = empirical.init(setting, self.agent.long_sums)
         if has_terminal:
             state["terminal"] = jnp.zeros(setting.num_states, bool)
         if self.agent.refines:
@@ -143,7 +153,8 @@ class Mind:
         if hasattr(learner, "tighten"):
             lowered = learner.tighten(state["learner"], bound, experience.model)
         else:
-            lowered = {"q": jnp.where(experience.model.known, experience.q, jnp.minimum(experience.q, bound))}
+            q = state["learner"]["q"]
+            lowered = {"q": jnp.where(experience.model.known, q, jnp.minimum(q, bound))}
         scratch = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), scratch, state["scratch"])
         return apply(state, {"bound": bound, "learner": lowered}) | {"scratch": scratch}
 
@@ -163,7 +174,10 @@ class Mind:
         return apply(state, {"learner": changes}, live)
 
     def experience(self, state: State) -> Experience:
-        return Experience(state["learner"]["q"], state["bound"], self._model(state))
+        q, allowed = state["learner"]["q"], self.setting.available
+        if allowed is not None:
+            q = forbid(q, allowed, forbid(q, allowed).max(axis=1, keepdims=True))
+        return Experience(q, forbid(state["bound"], allowed, self.setting.v_max), self._model(state))
 
     def final_experience(self, state: State) -> Experience:
         """Returns the experience with the value 0 at the terminal states met, where no learner ever acts."""
@@ -180,7 +194,7 @@ class Mind:
             raise ValueError(
                 f"a transfer rule must return a bound of shape {self.setting.shape}, got {jnp.shape(bound)}"
             )
-        return jnp.minimum(bound, cap).astype(cap.dtype)
+        return forbid(jnp.minimum(bound, cap).astype(cap.dtype), self.setting.available)
 
 
 def _check_methods(role: str, value: Any, methods: tuple[str, ...]) -> None:

@@ -11,7 +11,7 @@ from jaxlrl.agents.learners import DelayedQ, QLearning, RMax
 from jaxlrl.agents.transfer import Backup, Lipschitz, MaxQInit, Minimum
 
 
-def rmax(n_known: int = 10, *, tol: float = 0.01, v_max: float | None = None, transfer: Any = None) -> Agent:
+def rmax(n_known: int = 10, *, tol: float | None = None, v_max: float | None = None, transfer: Any = None) -> Agent:
     """R-Max, from Vmax or from the bound of `transfer`."""
     return Agent(RMax(tol), transfer, n_known, v_max)
 
@@ -32,7 +32,7 @@ def lrmax(
     p_min: float | None = None,
     delta: float = 0.1,
     warmup_tasks: int | None = None,
-    tol: float = 0.01,
+    tol: float | None = None,
     **common: Any,
 ) -> Agent:
     """Lipschitz R-Max: R-Max with `transfer.Lipschitz`. With no prior and no online estimate, it is R-Max.
@@ -42,7 +42,7 @@ def lrmax(
         epsilon: the accuracy assumed of known pairs.
         max_sources: transfer only from the first this many tasks.
         online: also estimate the prior, after the tasks that `p_min` and `delta` call for, or after `warmup_tasks`.
-        tol: the largest error of a solve.
+        tol: the largest error of a solve; by default a small share of the values.
         common: `n_known`, the samples that make a pair known, and `v_max`.
     """
     rule = Lipschitz(d_max, epsilon, tol, online, p_min, delta, warmup_tasks, max_sources)
@@ -58,7 +58,7 @@ def lrmaxqinit(
     p_min: float | None = None,
     delta: float = 0.1,
     warmup_tasks: int | None = None,
-    tol: float = 0.01,
+    tol: float | None = None,
     **common: Any,
 ) -> Agent:
     """R-Max with the minimum of `transfer.Lipschitz` and `transfer.MaxQInit`."""
@@ -73,7 +73,7 @@ def backup_rmax(
     p_min: float | None = None,
     delta: float = 0.1,
     warmup_tasks: int | None = None,
-    tol: float = 0.01,
+    tol: float | None = None,
     **common: Any,
 ) -> Agent:
     """R-Max with `transfer.Backup`. `d_max` must bound `distances.d_plus`; without it, that is estimated online."""
@@ -86,6 +86,6 @@ def q_learning(learning_rate: float = 0.1, explore: float = 0.1, *, transfer: An
     return Agent(QLearning(learning_rate, explore), transfer, **common)
 
 
-def delayed_q(m: int = 5, epsilon1: float = 0.001, *, transfer: Any = None, **common: Any) -> Agent:
+def delayed_q(m: int = 5, epsilon1: float | None = None, *, transfer: Any = None, **common: Any) -> Agent:
     """Delayed Q-learning, from Vmax or from the bound of `transfer`."""
     return Agent(DelayedQ(m, epsilon1), transfer, **common)

@@ -17,6 +17,11 @@ def static(default: Any) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
+def derived(default: Any) -> Any:
+    """Declares a static field that is no setting, but follows from the settings when an agent is prepared."""
+    return dataclasses.field(default=default, kw_only=True, repr=False, metadata={"static": True, "derived": True})
+
+
 @dataclass_transform(frozen_default=True)
 def part(cls: type[Part]) -> type[Part]:
     """Makes a class a frozen dataclass and a pytree.
@@ -96,5 +101,5 @@ def _repr(self: Any) -> str:
     def show(value: Any) -> str:
         return f"<table {value.shape}>" if isinstance(value, np.ndarray | jax.Array) and value.ndim else repr(value)
 
-    values = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self))
+    values = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self) if field.repr)
     return f"{type(self).__name__}({', '.join(f'{name}={show(v)}' for name, v in values if v is not None)})"

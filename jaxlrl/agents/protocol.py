@@ -29,6 +29,8 @@ class Setting(NamedTuple):
     """The samples behind each known pair of a model."""
     support: Support
     """How models are laid out. It says nothing of the current task's probabilities."""
+    available: Array | None = None
+    """[S, A] mask of the actions that the current task allows, or None if no task forbids any."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -69,9 +71,9 @@ class Experience(NamedTuple):
     """What an agent has learned of one task: `q` [S, A], `v` [S], `bound` [S, A] and, on request, `model`."""
 
     q: Array
-    """[S, A] the learner's table."""
+    """[S, A] the learner's table. A forbidden action holds its state's value, so that a rule meets no infinity."""
     bound: Array
-    """[S, A] the transferred bound in force."""
+    """[S, A] the transferred bound in force; Vmax at a forbidden action."""
     model: Any
     """A `Model`, if a part of the agent sets `needs_model`; else None."""
     optimal_q: Any = None
@@ -98,7 +100,7 @@ class Learner(Protocol):
     """
 
     def init(self, bound: Array, setting: Setting) -> State:
-        """Returns the state at the start of a task, given the transferred bound [S, A]."""
+        """Returns the state at the start of a task, given the transferred bound [S, A], -inf where forbidden."""
 
     def act(self, state: State, at: Array, draw: Array) -> Array:
         """Returns the action in the state `at`, given a number drawn uniformly from [0, 1)."""

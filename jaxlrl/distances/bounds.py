@@ -3,22 +3,26 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlrl import arguments
+from jaxlrl import arguments, machine
 from jaxlrl.arguments import Array
 from jaxlrl.distances import equations
 from jaxlrl.dp.compilation import in_threads, map_problems
 from jaxlrl.dp.model import Model, check_rows
+from jaxlrl.dp.precision import cast, wide_distribution
 from jaxlrl.dp.support import Support
-from jaxlrl.machine import cores
+from jaxlrl.planning import tolerance
+from jaxlrl.tables import forbid
 
 _BLOCK_BYTES = 2**23
+_SHARE = 1e-6
+_NEAR_ONE = 0.995
 _eq7 = jax.jit(equations.model_distance_bound)
 _eq9 = jax.jit(equations.source_bound)
 
@@ -38,11 +42,12 @@ def model_distance_bound(
         model: what is known of one task; see `Model.from_arrays`.
         other: what is known of the other.
         values: [S] upper bound on V* of the task that weighs the distance.
-        epsilon: the accuracy of known pairs.
+        epsilon: the accuracy of known pairs: of transitions in L1 norm, and of rewards as a share of their range.
     """
     scale = _scale(gamma, epsilon, reward_bounds)
     _check_models([model, other], scale)
-    return _eq7(model, other, _shaped("values", values, model.reward.shape[:1]), scale)
+    values = _shaped("values", values, model.reward.shape[:1])
+    return _near_one(lambda models: _eq7(*models, values, scale), [model, other], scale, values)
 
 
 def lipschitz_bound(
@@ -54,28 +59,41 @@ def lipschitz_bound(
     epsilon: float,
     d_max: Any = math.inf,
     reward_bounds: tuple[float, float] = (0.0, 1.0),
-    tol: float = 1e-4,
+    tol: float | None = None,
 ) -> Array:
-    """Returns U-hat of Eq. 10, [S, A]: the least of Vmax and each source's bound of Eq. 9.
+    """Returns U-hat of Eq. 10, [S, A]: the least of Vmax and each source's bound of Eq. 9; -inf where forbidden.
 
     Args:
         model: what is known of the current task.
         values: [S] upper bound on its V*.
         sources: for each finished task, its model and an upper bound [S, A] on its Q*.
         d_max: the prior on the distance between models, a number or [S, A].
+        tol: the largest error of a solve; by default a millionth of the largest distance.
     """
     scale, shape = _scale(gamma, epsilon, reward_bounds), model.reward.shape
     _check_models([model, *(source for source, _ in sources)], scale)
     values, d_max = _shaped("values", values, shape[:1]), prior(d_max, shape)
-    tol = arguments.number("tol", tol, 0, ends="()")
-    bound = jnp.full(shape, scale.r_max / (1 - scale.gamma))
-    for source, q in sources:
-        bound = jnp.minimum(bound, _eq9(model, values, source, _shaped("a source's q", q, shape), scale, d_max, tol))
-    return bound
+    limits, tables = _limits(d_max, tol, model.available), [_source_table(q, source) for source, q in sources]
+
+    def least(models: list[Model]) -> Array:
+        bound = jnp.full(shape, scale.r_max / (1 - scale.gamma))
+        for source, q in zip(models[1:], tables, strict=True):
+            bound = jnp.minimum(bound, _eq9(models[0], values, source, q, scale, limits))
+        return forbid(bound, model.available)
+
+    return _near_one(least, [model, *(source for source, _ in sources)], scale, values, limits, tables)
 
 
 def dissimilarity_bound(
-    gap: Any, transitions: Any, known: Any, *, gamma: float, epsilon: float, d_max: Any = math.inf, tol: float = 1e-4
+    gap: Any,
+    transitions: Any,
+    known: Any,
+    *,
+    gamma: float,
+    epsilon: float,
+    d_max: Any = math.inf,
+    tol: float | None = None,
+    available: Any = None,
 ) -> Array:
     """Returns d-hat of Eq. 8, [..., S, A]: at or above the fixed point, and within `tol` of it up to rounding.
 
@@ -86,8 +104,11 @@ def dissimilarity_bound(
         epsilon: the accuracy of known pairs. Where gamma (1 + epsilon) >= 1, the equation needs a finite `d_max`, and
             the result is a bound that may be looser than `tol`.
         d_max: the prior, a number or [S, A]. It caps `gap`, and max(d_max) / (1 - gamma) caps the result.
+        tol: by default a millionth of the largest distance.
+        available: [S, A] mask of the allowed actions. The others are at distance 0.
     """
-    gamma, epsilon = _scale(gamma, epsilon, (0.0, 1.0))[:2]
+    scale = _scale(gamma, epsilon, (0.0, 1.0))
+    gamma, epsilon = scale[:2]
     gap, known = arguments.array("gap", gap), arguments.mask("known", known, np.shape(known))
     if not isinstance(transitions, np.ndarray | jax.Array):
         transitions = arguments.array("transitions", transitions)
@@ -95,23 +116,30 @@ def dissimilarity_bound(
     if len(shape) < 2 or transitions.shape[-3:] != (*shape, shape[0]) or known.shape[-2:] != shape:
         given = f"{gap.shape}, {transitions.shape} and {known.shape}"
         raise ValueError(f"gap, transitions and known must be [..., S, A], [..., S, A, S] and [..., S, A], got {given}")
-    d_max, tol = prior(d_max, shape), arguments.number("tol", tol, 0, ends="()")
+    d_max, available = prior(d_max, shape), None if available is None else arguments.mask("available", available, shape)
+    known, limits = known if available is None else known & available, _limits(d_max, tol, available)
     if not arguments.is_traced(gamma, epsilon, d_max) and gamma * (1 + epsilon) >= 1 and np.isinf(d_max).any():
         raise ValueError(f"Eq. 8 diverges at gamma {gamma} and epsilon {epsilon}; lower epsilon or give a finite d_max")
     if not arguments.is_traced(gap) and (gap < 0).any():
         raise ValueError(f"gap is a distance, but holds {gap.min():g}")
-    numpy = jnp if arguments.is_traced(gap, transitions, known) else np
+    return _near_one(lambda _: _solve_eq8(gap, transitions, known, scale, limits), [], scale, gap, transitions, limits)
+
+
+def _solve_eq8(gap: Array, transitions: Array, known: Array, scale: equations.Scale, limits: equations.Limits) -> Array:
+    numpy, shape = arguments.numpy_for(gap, transitions, known), gap.shape[-2:]
     if numpy is jnp:
         support, probability = Support(), Support().compact(transitions)
     else:
         support, probability = _compact_batch(np.asarray(transitions), known)
     lead = np.broadcast_shapes(gap.shape[:-2], probability.shape[:-3], known.shape[:-2])
+    needed = math.prod(lead) * (math.prod(probability.shape[-3:]) + 3 * math.prod(shape)) * 2 * probability.itemsize
+    machine.require(needed, f"Eq. 8 for {math.prod(lead):,} models needs", "solve fewer at once")
 
     def flat(table: Array, axes: int) -> Array:
         return numpy.broadcast_to(table, lead + table.shape[-axes:]).reshape(-1, *table.shape[-axes:])
 
     batch = flat(gap, 2), flat(probability, 3), flat(known, 2)
-    return map_problems(_eq8, batch, (support, gamma, epsilon, d_max, tol)).reshape(lead + shape)
+    return map_problems(_eq8, batch, (support, scale.gamma, scale.epsilon, limits)).reshape(lead + shape)
 
 
 def prior(d_max: Any, shape: tuple[int, ...] | None = None) -> Any:
@@ -126,19 +154,48 @@ def prior(d_max: Any, shape: tuple[int, ...] | None = None) -> Any:
     return table
 
 
-def _eq8(problem: tuple[Array, Array, Array], shared: tuple[Support, Array, Array, Array, Array]) -> Array:
-    (gap, probability, known), (support, gamma, epsilon, d_max, tol) = problem, shared
+def _eq8(problem: tuple[Array, Array, Array], shared: tuple[Support, Array, Array, equations.Limits]) -> Array:
+    (gap, probability, known), (support, gamma, epsilon, limits) = problem, shared
     rate = gamma * (1 + epsilon)
-    highest = jnp.where(rate < 1, jnp.minimum(gap, d_max).max() / (1 - rate), jnp.inf)
-    start = jnp.full(len(gap), jnp.minimum(highest, jnp.max(d_max) / (1 - gamma)))
-    model = Model(support, probability, gap, known)
-    return equations.dissimilarity_bound(gap, model, gamma, epsilon, d_max, start, tol)
+    highest = jnp.where(rate < 1, jnp.minimum(gap, limits.d_max).max() / (1 - rate), jnp.inf)
+    start = jnp.full(len(gap), jnp.minimum(highest, jnp.max(limits.d_max) / (1 - gamma)))
+    if probability.dtype == np.float64:
+        probability = wide_distribution(probability, 0)
+    return equations.dissimilarity_bound(gap, Model(support, probability, gap, known), gamma, epsilon, limits, start)
+
+
+def _limits(d_max: Array, tol: Any, available: Array | None) -> equations.Limits:
+    tol = tolerance(tol)
+    return (
+        equations.Limits(d_max, 0.0, _SHARE, available) if tol is None else equations.Limits(d_max, tol, 0.0, available)
+    )
+
+
+def _near_one(
+    compute: Callable[[list[Model]], Array], models: list[Model], scale: equations.Scale, *rest: Any
+) -> Array:
+    """Returns `compute(models)`, from float64 where gamma is so near 1 that float32 would lose the bound."""
+    if arguments.uses_float64() or arguments.is_traced(models, scale, rest) or scale.gamma <= _NEAR_ONE:
+        return compute(models)
+    with jax.enable_x64(True):
+        wide = [
+            cast(model, np.float64)._replace(probability=wide_distribution(model.probability, 0)) for model in models
+        ]
+        return compute(wide).astype(np.float32)
+
+
+def _source_table(q: Any, source: Model) -> Array:
+    """Returns a source's bound on Q*, with its state's value in place of a forbidden action's."""
+    if (q := arguments.rewards("a source's q", q)).shape != source.reward.shape:
+        raise ValueError(f"a source's q must have shape {source.reward.shape}, got {q.shape}")
+    q = forbid(q, source.available)
+    return forbid(q, q > -np.inf, q.max(axis=1, keepdims=True))
 
 
 def _compact_batch(transitions: np.ndarray, known: np.ndarray) -> tuple[Support, np.ndarray]:
     """Returns the support that a batch of dense models shares, and their checked probabilities on it."""
     models = transitions.reshape(-1, *transitions.shape[-3:])
-    shares, bits = np.array_split(models, min(cores(), len(models))), f"u{models.itemsize}"
+    shares, bits = np.array_split(models, min(machine.cores(), len(models))), f"u{models.itemsize}"
     size = max(_BLOCK_BYTES // models[0].nbytes, 1)
 
     def read(support: Support, share: np.ndarray) -> list[tuple[np.ndarray, ...]]:
@@ -186,6 +243,6 @@ def _check_models(models: list[Model], scale: equations.Scale) -> None:
             raise ValueError(f"the models differ in size: [S, A] = {models[0].reward.shape} and {model.reward.shape}")
         if not arguments.is_traced(model, scale):
             paid = np.asarray(model.reward)[np.asarray(model.known)]
-            if (outside := (paid < scale.r_min - 1e-6) | (paid > scale.r_max + 1e-6)).any():
+            if (outside := (paid < scale.r_min * (1 + 1e-6)) | (paid > scale.r_max * (1 + 1e-6))).any():
                 bounds = f"({scale.r_min:g}, {scale.r_max:g})"
                 raise ValueError(f"a known pair pays {paid[outside][0]:g}, outside reward_bounds={bounds}; widen them")

@@ -10,10 +10,11 @@ from jaxlrl.arguments import Array
 from jaxlrl.dp.model import Model
 from jaxlrl.dp.solver import greedy_fixed_point, when
 from jaxlrl.dp.support import Support
+from jaxlrl.tables import forbid
 
 
 class Scale(NamedTuple):
-    """The discount, the accuracy of known pairs, and the range of rewards."""
+    """The discount, the accuracy of known pairs (for a reward, as a share of the range), and the range of rewards."""
 
     gamma: Array
     epsilon: Array
@@ -31,7 +32,19 @@ class Scale(NamedTuple):
 
     def slack(self, values: Array) -> Array:
         """Returns B, what the error of one learned model can add to a distance."""
-        return self.epsilon * (1 + self.weights(values.max()))
+        return self.epsilon * (self.r_max - self.r_min + self.weights(values.max()))
+
+
+class Limits(NamedTuple):
+    """What bounds a solve of Eq. 8."""
+
+    d_max: Array
+    """The prior, a number or [S, A]."""
+    tol: Array
+    share: Array
+    """The error allowed is `tol`, plus this share of the largest distance."""
+    available: Array | None
+    """[S, A] the current task's actions. Its value is a maximum over these alone, so the others are at distance 0."""
 
 
 def model_distance(model: Model, other: Model, weights: Array) -> Array:
@@ -47,22 +60,25 @@ def model_distance_bound(model: Model, other: Model, values: Array, scale: Scale
 
     The maxima over unknown models are exact, unlike those of Appendix H, which can fall below the true distance.
     """
-    return jnp.minimum(_both_known(model, other, values, scale), _one_unknown(model, other, values, scale))
+    distance = jnp.minimum(_both_known(model, other, values, scale), _one_unknown(model, other, values, scale))
+    return forbid(distance, either_allows(model, other), 0)
 
 
-def dissimilarity_bound(
-    gap: Array, model: Model, gamma: Array, epsilon: Array, d_max: Array, start: Array, tol: Array
-) -> Array:
+def either_allows(model: Model, other: Model) -> Array | None:
+    """Returns the [S, A] mask of the actions that one of the tasks has, or None for all."""
+    return None if model.available is None or other.available is None else model.available | other.available
+
+
+def dissimilarity_bound(gap: Array, model: Model, gamma: Array, epsilon: Array, limits: Limits, start: Array) -> Array:
     """Eq. 8, with `gap` capped at the prior and the result at max(prior) / (1 - gamma).
 
     Args:
         gap: [S, A] result of Eq. 7.
         model: the task whose transitions carry the gap forward.
-        d_max: the prior, a number or [S, A].
         start: [S] upper bound on the dissimilarity, from which the iteration descends.
     """
     chex.assert_equal_shape([gap, model.known])
-    gap, cap = jnp.minimum(gap, d_max), jnp.max(d_max) / (1 - gamma)
+    gap, cap = jnp.minimum(gap, limits.d_max), forbid(jnp.max(limits.d_max) / (1 - gamma), limits.available, 0)
 
     def backup(d: Array) -> Array:
         worst = d.max()
@@ -70,14 +86,15 @@ def dissimilarity_bound(
 
     # Where gamma (1 + epsilon) >= 1 nothing contracts, but every iterate from above is still a bound.
     rate = gamma * (1 + epsilon)
-    return greedy_fixed_point(backup, start, jnp.where(rate < 1, rate, (9 + gamma) / 10), tol)
+    rate = jnp.where(rate < 1, rate, (9 + gamma) / 10)
+    return greedy_fixed_point(backup, start, rate, lambda d: limits.tol + limits.share * d.max())
 
 
 def directed_bound(
-    mover: Model, other: Model, other_values: Array, scale: Scale, d_max: Array, tol: Array, start: Array | None = None
+    mover: Model, other: Model, other_values: Array, scale: Scale, limits: Limits, start: Array | None = None
 ) -> Array:
     """One direction of Eq. 9: distances weighted by one task's values, and carried by the other's transitions."""
-    d_max = jnp.minimum(d_max, scale.largest_distance)
+    d_max = jnp.minimum(limits.d_max, scale.largest_distance)
     if start is None:
         start = jnp.full(len(other_values), d_max.max() / (1 - scale.gamma))
     # An unknown reward alone is half the range of rewards away, so a prior below that caps all but the known pairs.
@@ -86,13 +103,13 @@ def directed_bound(
         lambda gap: jnp.minimum(gap, _one_unknown(mover, other, other_values, scale)),
         _both_known(mover, other, other_values, scale),
     )
-    return dissimilarity_bound(gap, mover, scale.gamma, scale.epsilon, d_max, start, tol)
+    return dissimilarity_bound(gap, mover, scale.gamma, scale.epsilon, limits._replace(d_max=d_max), start)
 
 
-def source_bound(model: Model, values: Array, source: Model, q: Array, scale: Scale, d_max: Array, tol: Array) -> Array:
-    """Eq. 9: the bound [S, A] on the current task's Q* from one source, whose final table is `q`."""
-    forward = directed_bound(model, source, q.max(axis=1), scale, d_max, tol)
-    reverse = directed_bound(source, model, values, scale, d_max, tol)
+def source_bound(model: Model, values: Array, source: Model, q: Array, scale: Scale, limits: Limits) -> Array:
+    """Eq. 9: the bound [S, A] on the current task's Q* from one source, whose final table `q` is finite."""
+    forward = directed_bound(model, source, q.max(axis=1), scale, limits)
+    reverse = directed_bound(source, model, values, scale, limits)
     return q + jnp.minimum(forward, reverse)
 
 

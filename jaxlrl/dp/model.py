@@ -20,19 +20,29 @@ class Model(NamedTuple):
     """[S, A]"""
     known: Array
     """[S, A] mask"""
+    available: Array | None = None
+    """[S, A] mask of the actions that the task allows, or None for all."""
 
     @staticmethod
-    def from_arrays(transitions: Any, rewards: Any, known: Any = None) -> "Model":
-        """Builds a model from transitions [S, A, S], mean rewards [S, A] and a mask [S, A] of known pairs (or all)."""
-        transitions, rewards = arguments.array("transitions", transitions), arguments.array("rewards", rewards)
+    def from_arrays(transitions: Any, rewards: Any, known: Any = None, *, available: Any = None) -> "Model":
+        """Builds a model from transitions [S, A, S], mean rewards [S, A] and a mask [S, A] of known pairs (or all).
+
+        A reward of -inf forbids an action, as does the mask `available`.
+        """
+        transitions, rewards = arguments.array("transitions", transitions), arguments.rewards("rewards", rewards)
         if rewards.ndim != 2 or transitions.shape != (*rewards.shape, len(rewards)):
             raise ValueError(
                 f"transitions must be [S, A, S] and rewards [S, A], got {transitions.shape} and {rewards.shape}"
             )
         known = np.ones(rewards.shape, bool) if known is None else arguments.mask("known", known, rewards.shape)
+        allowed = rewards > -np.inf
+        if available is not None:
+            allowed = allowed & arguments.mask("available", available, rewards.shape)
+        known, rewards = known & allowed, arguments.numpy_for(allowed).where(allowed, rewards, 0)
         if not arguments.is_traced(transitions, known):
             check_rows(transitions.sum(-1), transitions.min(-1), known)
-        return Model(Support(), *map(jnp.asarray, (Support().compact(transitions), rewards, known)))
+        mask = jnp.asarray(allowed) if arguments.is_traced(allowed) or not allowed.all() else None
+        return Model(Support(), *map(jnp.asarray, (Support().compact(transitions), rewards, known)), mask)
 
     def expect(self, values: Array) -> Array:
         """Returns the expectation of `values` [S] over the next state, as [S, A]."""

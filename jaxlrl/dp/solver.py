@@ -1,27 +1,49 @@
-"""The fixed-point iteration behind every dynamic programme, and the certified Bellman solve built on it."""
+"""The fixed-point iteration behind every dynamic programme, and when it may stop."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-import chex
 import jax
 import jax.numpy as jnp
 
 from jaxlrl.arguments import Array
-from jaxlrl.dp.support import Support
 
 State = TypeVar("State")
 
 
-def next_change(previous: Array, measured: Array, rate: Array) -> Array:
-    """Returns a sweep's change, held below what a contraction allows, so that rounding cannot make a solve cycle."""
-    return jnp.fmin(measured, rate * previous)
+class Progress(NamedTuple):
+    """How far an iteration is from settling. Each state has a tolerance of its own, so that small values count too."""
+
+    change: Array
+    """A bound on how far any value last moved."""
+    enough: Array
+    """The change that would be small enough for every state that still moves."""
+
+    @staticmethod
+    def of(change: float, like: Array) -> "Progress":
+        """Returns the progress before any sweep: settled at a `change` of 0, and not at infinity."""
+        return Progress(jnp.full((), change, like.dtype), jnp.full((), 0 if change else jnp.inf, like.dtype))
+
+    @property
+    def settled(self) -> Array:
+        return ~(self.change > jnp.maximum(self.enough, jnp.finfo(self.change.dtype).tiny))
+
+    def after_sweep(self, moved: Array, small: Array, rate: Array) -> "Progress":
+        """Notes a sweep that `moved` the values, where a move up to `small` is no reason to go on.
+
+        The change is held below what a contraction by `rate` allows, so that rounding cannot make a solve cycle.
+        """
+        enough = jnp.where(moved > small, small, jnp.inf).min() if jnp.ndim(small) else small
+        return Progress(jnp.fmin(moved.max(), rate * self.change), jnp.asarray(enough, self.change.dtype))
+
+    def after_edit(self, moved: Array, small: Array) -> "Progress":
+        """Notes that values `moved` between sweeps."""
+        return Progress(self.change + moved.max(), jnp.minimum(self.enough, jnp.where(moved > 0, small, jnp.inf).min()))
 
 
-def unsettled(change: Array, rate: Array, tol: Array) -> Array:
-    """Tells whether the answer may still be further than `tol` from the fixed point."""
-    return rate * change > tol * (1 - rate)
+def small_change(tol: Array, rate: Array) -> Array:
+    """Returns the change of a sweep at which a contraction by `rate` is within `tol` of its fixed point."""
+    return tol * ((1 - rate) / jnp.maximum(rate, 2**-20))
 
 
 def when(condition: Array, change: Callable[[State], State], state: State) -> State:
@@ -32,83 +54,51 @@ def when(condition: Array, change: Callable[[State], State], state: State) -> St
     return jax.lax.while_loop(lambda c: c[0], lambda c: (jnp.bool_(False), change(c[1])), (condition, state))[1]
 
 
-def iterate(sweep: Callable[[State], tuple[State, Array]], state: State, rate: Array, tol: Array) -> State:
-    """Repeats `sweep`, a contraction by `rate` that also returns its change, until the error is at most `tol`."""
+def iterate(sweep: Callable[[State], tuple[State, Array, Array]], state: State, rate: Array) -> State:
+    """Repeats `sweep`, a contraction by `rate` that also returns the `moved` and `small` of `Progress`."""
 
-    def body(carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, measured = sweep(carry[0])
-        return state, next_change(carry[1], measured, rate)
+    def body(carry: tuple[State, Progress]) -> tuple[State, Progress]:
+        state, moved, small = sweep(carry[0])
+        return state, carry[1].after_sweep(moved, small, rate)
 
-    unknown = jnp.full((), jnp.inf, float)
-    return jax.lax.while_loop(lambda c: jnp.isinf(c[1]) | unsettled(c[1], rate, tol), body, (state, unknown))[0]
+    return jax.lax.while_loop(lambda c: ~c[1].settled, body, (state, Progress.of(jnp.inf, jax.tree.leaves(state)[0])))[
+        0
+    ]
 
 
-def greedy_fixed_point(backup: Callable[[Array], Array], values: Array, rate: Array, tol: Array) -> Array:
-    """Solves Q = backup(max_a Q) from the state values [S]. Started above the fixed point, it stays above it."""
+def greedy_fixed_point(
+    backup: Callable[[Array], Array], values: Array, rate: Array, tol: Callable[[Array], Array]
+) -> Array:
+    """Solves Q = backup(max_a Q) from the state values [S]. Started above the fixed point, it stays above it.
 
-    def sweep(tables: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+    `tol(values)` is the error to allow: one number, or one for each state.
+    """
+
+    def sweep(tables: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array, Array]:
         q = backup(tables[1])
         new = q.max(axis=1)
-        return (q, new), jnp.abs(new - tables[1]).max()
+        return (q, new), jnp.abs(new - tables[1]), small_change(tol(new), rate)
 
     unset = jnp.zeros_like(jax.eval_shape(backup, values))
-    return iterate(sweep, (unset, values), rate, tol)[0]
+    return iterate(sweep, (unset, values), rate)[0]
 
 
-class Solution(NamedTuple):
-    """Action values [S, A], state values [S], and a bound on the distance of both from the exact ones."""
+def discounted_series(
+    step: Callable[[Array], Array], first: Array, gamma: Array, complement: Array, accuracy: Array
+) -> Array:
+    """Returns the sum of gamma^k step^k(first), each entry to a relative `accuracy`.
 
-    q: Array
-    v: Array
-    error: Array
-
-
-class Discount(NamedTuple):
-    """Gamma and 1 - gamma, rounded apart: in float32, 1 - gamma would keep few digits."""
-
-    gamma: Array
-    complement: Array
-    doubt: Array
-    """The relative error of `complement`, beyond its own rounding."""
-
-
-def bellman_solve(
-    support: Support, probability: Array, reward: Array, policy: Array | None, discount: Discount, tol: Array
-) -> Solution:
-    """Solves Q = R + gamma T.V, where V is the maximum of Q or its mean under `policy` [S, A].
-
-    With change = backup(V) - V, the fixed point lies between backup(V) + gamma / (1 - gamma) * min(change) and the
-    same with max(change) (MacQueen's bounds). The answer is their midpoint, so a constant offset of V is free: the
-    iteration converges as fast as the chain mixes, and keeping V centred keeps rounding small.
+    `step` is a stochastic matrix or its transpose. Once the terms stop moving, the rest of the sum is geometric.
     """
-    chex.assert_shape(probability, (None, *reward.shape))
-    gamma, complement, doubt = discount
-    unit = jnp.finfo(reward.dtype).eps / 2
-    # Rounding errors of a sum of K terms grow like sqrt(K).
-    rounding = (4 + math.sqrt(len(probability))) * unit
+    limits = jnp.finfo(first.dtype)
 
-    def values_of(q: Array) -> Array:
-        return q.max(axis=1) if policy is None else (policy * q).sum(axis=1)
+    def add(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        total, term, weight, _ = carry
+        total, new, weight = total + weight * term, step(term), weight * gamma
+        moved, estimate = jnp.abs(new - term), total + weight * new / complement
+        matters = (weight * moved > accuracy * complement**2 * jnp.abs(estimate)) & (moved > 8 * limits.eps * abs(new))
+        return total, new, weight, matters.any() & (weight > limits.tiny)
 
-    # Where all actions of a state share their successors, a policy is an MDP with one action, and cheaper to sweep.
-    mix = policy is not None and (support.successor is None or support.successor.shape[2] == 1)
-    weights, gain = ((x * policy).sum(axis=-1, keepdims=True) if mix else x for x in (probability, reward))
-
-    def sweep(carry: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array, Array], Array]:
-        top, bottom = carry[2].max(), carry[2].min()
-        values = carry[2] - (top + bottom) / 2
-        q = gain + gamma * support.expect(weights, values)
-        v = q[:, 0] if mix else values_of(q)
-        span = (v - values).max() - (v - values).min()
-        # Below one rounding of the values, further sweeps gain nothing.
-        return (values, q, v), jnp.where(span > unit * (top - bottom), span / 2, 0)
-
-    values, q, _ = iterate(sweep, (values_of(reward), gain, values_of(reward)), gamma, tol / 2)
-    if mix:
-        q = reward + gamma * support.expect(probability, values)
-    v = values_of(q)
-    low, high = (v - values).min(), (v - values).max()
-    offset = gamma / complement * (low + high) / 2
-    noise = rounding * (jnp.abs(v).max() + jnp.abs(values).max()) / complement
-    error = gamma / complement * (high - low) / 2 + noise + (doubt + 4 * unit) * jnp.abs(q + offset).max()
-    return Solution(q + offset, v + offset, error)
+    start = jnp.zeros_like(first), first, jnp.ones((), first.dtype), jnp.bool_(True)
+    total, term, weight, _ = jax.lax.while_loop(lambda carry: carry[3], add, start)
+    return total + weight * term / complement

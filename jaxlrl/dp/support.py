@@ -112,6 +112,9 @@ class Support(NamedTuple):
 
 
 def _product(weights: Array, values: Array) -> Array:
+    if weights.dtype == np.float64:
+        # A caller's `vmap` with float64 off would turn a float64 matrix product into a float32 one.
+        return (weights * values[:, None, None]).sum(axis=0)
     # At the default precision a GPU multiplies in TF32, whose error breaks optimism.
     return jnp.tensordot(values, weights, 1, precision=jax.lax.Precision.HIGHEST)
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxlrl.arguments import Array
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+_LAST = 2**32 - 1  # A threshold that no draw reaches.
 _COUNTED = 32  # Up to this many outcomes, counting beats bisection.
 
 
@@ -17,6 +18,7 @@ class Stream(enum.IntEnum):
     RESTART = 1
     FIRST_START = 2
     TASK = 3
+    ALLOWED = 4
 
 
 def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -35,21 +37,26 @@ def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Ar
     return x, y
 
 
-def uniforms(seed: Array, task: Array, time: Array, stream: Stream) -> tuple[Array, Array]:
-    """Returns two independent numbers from [0, 1), with 24 bits each. The arguments are uint32."""
-    x, y = ((word >> np.uint32(8)).astype(np.int32) for word in threefry((seed, task), (time, np.uint32(stream))))
-    return x.astype(np.float32) * np.float32(2**-24), y.astype(np.float32) * np.float32(2**-24)
+def words(seed: Array, task: Array, time: Array, stream: Stream) -> tuple[Array, Array]:
+    """Returns two independent uniform numbers of 32 bits. The arguments are uint32."""
+    return threefry((seed, task), (time, np.uint32(stream)))
+
+
+def uniform(word: Array) -> Array:
+    """Returns a number from [0, 1), with 24 bits."""
+    return (word >> np.uint32(8)).astype(np.int32).astype(np.float32) * np.float32(2**-24)
 
 
 def thresholds(probability: np.ndarray) -> np.ndarray:
-    """Returns cumulative sums along the last axis for `pick`. No draw reaches past the last possible outcome."""
-    cumulative = probability.cumsum(axis=-1)
-    return np.where(cumulative < cumulative[..., -1:], cumulative, 2).astype(np.float32)
+    """Returns cumulative sums along the last axis, as words for `pick`. None reaches past the last possible outcome."""
+    cumulative = np.asarray(probability, np.float64).cumsum(axis=-1)
+    scaled = np.minimum(np.rint(cumulative * 2**32), _LAST - 1)
+    return np.where(cumulative < cumulative[..., -1:], scaled, _LAST).astype(np.uint32)
 
 
 def pick(table: Array, row: tuple[Array, ...], draw: Array) -> Array:
-    """Returns the outcome that `draw` selects from the thresholds `table[row]`."""
-    outcomes = table.shape[-1]
+    """Returns the outcome that the word `draw` selects from the thresholds `table[row]`."""
+    outcomes, draw = table.shape[-1], _below_last(draw)
     if outcomes <= _COUNTED:
         return (table[row] <= draw).sum(dtype=np.uint32)
     low = np.uint32(0)
@@ -63,5 +70,9 @@ def pick(table: Array, row: tuple[Array, ...], draw: Array) -> Array:
 def task_order(seeds: np.ndarray, count: int, probabilities: np.ndarray) -> np.ndarray:
     """Returns [seed, task] indices into a pool. A longer lifetime begins with the same tasks."""
     seed, task = np.meshgrid(seeds.astype(np.uint32), np.arange(count, dtype=np.uint32), indexing="ij")
-    draw = uniforms(seed, task, np.zeros_like(seed), Stream.TASK)[0]
+    draw = _below_last(words(seed, task, np.zeros_like(seed), Stream.TASK)[0])
     return np.asarray(np.searchsorted(thresholds(probabilities), draw, side="right"))
+
+
+def _below_last(word: Array) -> Array:
+    return word.clip(max=np.uint32(_LAST - 1))

@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxlrl.agents.agent import Agent, Event, Mind
-from jaxlrl.agents.protocol import Put, Setting, State, Step, apply, fitted
+from jaxlrl.agents.protocol import Put, Setting, State, Step, apply, fitted, greedy
 from jaxlrl.arguments import Array
+from jaxlrl.dp import sums
 from jaxlrl.dp.compilation import call
 from jaxlrl.engine import draws, records
 from jaxlrl.engine.draws import Stream
-from jaxlrl.engine.world import World
+from jaxlrl.engine.world import Optimum, World
 
 
 class Plan(NamedTuple):
@@ -40,8 +41,20 @@ class Job(NamedTuple):
     order: Array
     """[tasks] indices into the world."""
     gamma: Array
+    log_gamma: Array
+    """Powers of a rounded gamma would drift over a long episode."""
     r_min: Array
     r_max: Array
+
+
+class Score(NamedTuple):
+    """What an episode has earned so far. Only a long episode keeps what rounding took from its sums."""
+
+    discount: Array | None
+    discounted_return: Array
+    reward: Array
+    return_lost: Array | None
+    reward_lost: Array | None
 
 
 class Clock(NamedTuple):
@@ -52,20 +65,19 @@ class Clock(NamedTuple):
     episode: Array
     step: Array
     state: Array
-    discount: Array
-    discounted_return: Array
-    reward: Array
+    score: Score
     event: Event
     pending: Array
     """Whether `event` is yet to be handled."""
 
 
 class Luck(NamedTuple):
-    """The uniform draws of a step: for the learner, for the transition, and for the start of the next episode."""
+    """The draws of a step: for the learner, the transition, the next start, and in place of a forbidden action."""
 
     action: Array
     move: Array
     start: Array | None
+    allowed: Array | None
 
 
 class Run(NamedTuple):
@@ -89,9 +101,11 @@ class Life:
 
     @functools.cached_property
     def mind(self) -> Mind:
-        (agent, _, _, gamma, r_min, r_max), (_, states, actions, _) = self.job, self.world.thresholds.shape
-        numbers = self.task.astype(jnp.int32), gamma, r_min, r_max, agent.v_max, agent.n_known
-        return Mind(agent, self.memory, Setting(states, actions, self.plan.num_tasks, *numbers, self.world.support))
+        job, agent, (_, states, actions, _) = self.job, self.job.agent, self.world.thresholds.shape
+        numbers = self.task.astype(jnp.int32), job.gamma, job.r_min, job.r_max, agent.v_max, agent.n_known
+        allowed = None if self.world.allowed is None else self.world.allowed[self.index]
+        setting = Setting(states, actions, self.plan.num_tasks, *numbers, self.world.support, allowed)
+        return Mind(agent, self.memory, setting)
 
     @property
     def index(self) -> Array:
@@ -111,17 +125,19 @@ class Life:
             tables["trajectory"] = records.empty_trajectory(self.plan.episodes, self.plan.horizon, nothing.dtype)
         if self.plan.diagnostics:
             tables["updates"] = records.empty_updates(self.mind, mind)
-        start = self.world.first_state(
-            self.index, draws.uniforms(self.job.seed, self.task, zero, Stream.FIRST_START)[0]
-        )
+        start = self.world.first_state(self.index, draws.words(self.job.seed, self.task, zero, Stream.FIRST_START)[0])
         event, pending = Event(zero, zero, zero, no, no), jnp.bool_("tally" in mind)
-        return Run(tables, Clock(zero, zero, zero, start, nothing + 1, nothing, nothing, event, pending))
+        short = self.plan.horizon <= sums.FEW_TERMS
+        score = Score(nothing + 1, nothing, nothing, None, None) if short else Score(None, *[nothing] * 4)
+        return Run(tables, Clock(zero, zero, zero, start, score, event, pending))
 
     def luck(self, clock: Clock, count: int) -> Luck:
         """Returns the draws of the next `count` steps. In bulk they cost a tenth as much as one by one."""
         key = self.job.seed, self.task, clock.taken + jnp.arange(count, dtype=jnp.uint32)
-        for_start = draws.uniforms(*key, Stream.RESTART)[0] if self.world.start.ndim > 1 else None
-        return Luck(*draws.uniforms(*key, Stream.STEP), for_start)
+        for_action, for_move = draws.words(*key, Stream.STEP)
+        for_start = draws.words(*key, Stream.RESTART)[0] if self.world.start.ndim > 1 else None
+        instead = None if self.world.allowed is None else draws.uniform(draws.words(*key, Stream.ALLOWED)[0])
+        return Luck(draws.uniform(for_action), for_move, for_start, instead)
 
     def playing(self, clock: Clock) -> Array:
         """Tells whether the task has steps left, and no event waits."""
@@ -135,12 +151,17 @@ class Life:
         clock, mind = run.clock, run.tables["mind"]
         action = self.job.agent.learner.act(mind["learner"], clock.state, luck.action)
         action = jnp.asarray(action if forced is None else jnp.where(forced < 0, action, forced)).astype(jnp.uint32)
+        if self.world.allowed is not None:
+            action = self.apart(_allowed_action, self.world.allowed, self.index, clock.state, action, luck.allowed)
         slot, arrival, reward, terminal = self.apart(World.move, self.world, self.index, clock.state, action, luck.move)
         step = Step(clock.state, action, reward, arrival, terminal, clock.taken + 1)
         learned, event = self.mind.observe(mind, step, slot)
 
-        earned = clock.discounted_return + clock.discount * reward, clock.reward + reward
-        changes = {"mind": learned, "returns": Put((clock.episode,), jnp.stack(earned))}
+        score = self._scored(clock, reward)
+        changes = {
+            "mind": learned,
+            "returns": Put((clock.episode,), jnp.stack([score.discounted_return, score.reward])),
+        }
         if self.plan.trajectory:
             changes["trajectory"] = records.trajectory_entry(step, clock.episode, clock.step)
         over = (clock.step + 1 == self.plan.horizon) | (terminal & (not self.plan.restart))
@@ -149,9 +170,9 @@ class Life:
             clock.episode + over,
             jnp.where(over, 0, clock.step + 1),
             jnp.where(over | terminal, self.world.first_state(self.index, luck.start), arrival),
-            jnp.where(over, 1, clock.discount * self.job.gamma),
-            jnp.where(over, 0, earned[0]),
-            jnp.where(over, 0, earned[1]),
+            Score(
+                None if score.discount is None else jnp.where(over, 1, score.discount), *sums.cleared(over, *score[1:])
+            ),
             event,
             event.new_pair | event.new_terminal,
         )
@@ -196,11 +217,22 @@ class Life:
             found |= run.tables["trajectory"]
         if self.plan.diagnostics:
             found |= records.updates(run.tables["updates"])
-        if self.world.optimal_q is not None and self.world.error is not None:
-            experience = experience._replace(optimal_q=self.world.optimal_q[self.index] + self.world.error[self.index])
+        if self.world.optimum is not None:
+            optimum = Optimum(*(table[self.index] for table in self.world.optimum))
+            experience = experience._replace(optimal_q=optimum.q + optimum.given_rounding)
             if self.plan.audit:
-                found |= records.audit(experience, self.world.error[self.index], self.mind.setting)
+                ends = jnp.bool_(False) if self.world.terminal is None else self.world.terminal[self.index, :, None]
+                found |= records.audit(experience, optimum, ends, self.mind)
         return self.job.agent.transfer.remember(self.memory, experience, self.mind.setting), found
+
+    def _scored(self, clock: Clock, reward: Array) -> Score:
+        discount, total, plain, total_lost, plain_lost = clock.score
+        weight = jnp.exp(clock.step * self.job.log_gamma) if discount is None else discount
+        (total, total_lost), (plain, plain_lost) = (
+            sums.add(total, total_lost, weight * reward),
+            sums.add(plain, plain_lost, reward),
+        )
+        return Score(None if discount is None else discount * self.job.gamma, total, plain, total_lost, plain_lost)
 
     def _event(self, clock: Clock) -> Event:
         event = clock.event
@@ -208,3 +240,9 @@ class Life:
 
     def _with_mind(self, run: Run, mind: State) -> Run:
         return Run(run.tables | {"mind": mind}, run.clock)
+
+
+def _allowed_action(allowed: Array, task: Array, state: Array, action: Array, draw: Array) -> Array:
+    """Returns `action` or, if a learner that knows nothing of forbidden actions chose one, a random allowed one."""
+    row = allowed[task, state]
+    return jnp.where(row[action], action, greedy(row.astype(jnp.int32), draw).astype(action.dtype))

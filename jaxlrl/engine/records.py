@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxlrl.agents.agent import Mind
-from jaxlrl.agents.protocol import Experience, Put, Setting, State, Step
+from jaxlrl.agents.protocol import Experience, Put, State, Step
 from jaxlrl.arguments import Array
+from jaxlrl.engine.world import Optimum
+from jaxlrl.tables import forbid
 
 _TRAJECTORY = ("state", "action", "reward", "next_state")
-_AUDIT_ROUNDING = 1e-5  # Of the range of values: a bound that is lower by less is equal to Q*.
 
 
 def dimensions(name: str) -> tuple[str, ...]:
@@ -75,24 +76,25 @@ def _measures(mind: Mind, state: State, time: Array) -> State:
     return own | mind.agent.transfer.diagnose(mind.memory, experience, mind.setting)
 
 
-def audit(experience: Experience, error: Array, setting: Setting) -> State:
-    """Compares the bound and the learner's table with Q*, which `experience.optimal_q` exceeds by 0 to 2 `error`.
+def audit(experience: Experience, optimum: Optimum, terminal: Array, mind: Mind) -> State:
+    """Compares the bound and the learner's table with Q* at the allowed pairs.
 
-    The bound only falls within a task, so its last value shows every violation that it made.
+    Rounding alone is no violation, nor is a low entry in a `terminal` state [S, 1], where nobody acts. The bound only
+    falls within a task, so its last value shows every violation that it made.
     """
-    allowance = 2 * error + _AUDIT_ROUNDING * (setting.v_max - setting.v_min)
+    allowed, learns = mind.setting.available, mind.agent.refines or jax.tree.leaves(mind.memory)
 
-    def shortfall(table: Array) -> Array:
-        below = experience.optimal_q - table
-        return jnp.where(below > allowance, below - error, 0)
+    def shortfall(table: Array, rounding: Array) -> Array:
+        return forbid(jnp.where((optimum.q - table > rounding) & ~terminal, optimum.q - table, 0), allowed, 0)
 
-    bound, own = shortfall(experience.bound), shortfall(experience.q)
+    bound = shortfall(experience.bound, optimum.learned_rounding if learns else optimum.given_rounding)
+    own = shortfall(experience.q, optimum.learned_rounding)
     return {
         "violation": bound.max(axis=1),
-        "violation_rate": (bound > 0).mean(),
+        "violation_rate": (bound > 0).mean(where=allowed),
         "violation_depth": bound.max(),
-        "looseness": jnp.maximum(experience.bound - experience.optimal_q, 0).mean(),
-        "tightened": (experience.bound < setting.v_max).mean(),
-        "q_violation_rate": (own > 0).mean(),
+        "looseness": jnp.maximum(experience.bound - optimum.q, 0).mean(where=allowed),
+        "tightened": (experience.bound < mind.setting.v_max).mean(where=allowed),
+        "q_violation_rate": (own > 0).mean(where=allowed),
         "q_violation_depth": own.max(),
     }

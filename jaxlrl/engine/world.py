@@ -9,8 +9,18 @@ from jaxlrl import arguments
 from jaxlrl.arguments import Array
 from jaxlrl.dp.support import Support
 from jaxlrl.engine import draws
-from jaxlrl.planning import value_iteration
+from jaxlrl.planning import optimal_q_and_rounding
 from jaxlrl.tasks import Tasks
+
+
+class Optimum(NamedTuple):
+    """Q* of each task, and how far rounding alone can take a table from it. Each is [M, S, A]."""
+
+    q: Array
+    given_rounding: Array
+    """For a table that is handed to the agent."""
+    learned_rounding: Array
+    """For one that comes of backups."""
 
 
 class World(NamedTuple):
@@ -18,17 +28,17 @@ class World(NamedTuple):
 
     support: Support
     thresholds: Array
-    """[M, S, A, K] for `draws.pick`."""
+    """[M, S, A, K * J] for `draws.pick`, where J counts the rewards that one transition can pay."""
     payoff: Array
-    """[M, S, A, K], or [M, S, A, 1] if no reward depends on the next state."""
+    """[M, S, A, K * J], or [M, S, A, 1] if no reward depends on the next state."""
     start: Array
     """[M] states if each task has one start, else [M, S] thresholds."""
     terminal: Array | None
     """[M, S] mask, or None if no task has a terminal state."""
-    optimal_q: Array | None
-    """[M, S, A] Q* as solved, if an oracle or the audit needs it."""
-    error: Array | None
-    """[M] the error of `optimal_q`."""
+    allowed: Array | None
+    """[M, S, A] mask, or None if no task forbids an action."""
+    optimum: Optimum | None
+    """None unless an oracle or the audit needs it."""
 
     @staticmethod
     def of(pools: Sequence[Tasks], *, solve: bool) -> "World":
@@ -37,17 +47,18 @@ class World(NamedTuple):
         if (stuck := terminal & (start > 0)).any():
             task, state = arguments.first(stuck)
             raise ValueError(f"task {task} can start in state {state}, which is terminal; pass another start")
-        slots = max(pool.payoff.shape[1] for pool in pools)
-        payoffs = [np.broadcast_to(p.payoff, (len(p), slots, *p.payoff.shape[2:])) for p in pools]
-        solutions = [value_iteration(pool) for pool in pools] if solve else []
+        prizes = max(pool.num_prizes for pool in pools)
+        chances, payoffs = zip(*(pool.choices(prizes) for pool in pools), strict=True)
+        slots = max(paid.shape[1] for paid in payoffs)
+        payoffs = tuple(np.broadcast_to(paid, (len(paid), slots, *paid.shape[2:])) for paid in payoffs)
         return World(
             pools[0].support,
-            np.stack([draws.thresholds(np.moveaxis(np.asarray(p), 0, -1)) for pool in pools for p in pool.probability]),
+            np.stack([draws.thresholds(np.moveaxis(np.asarray(p), 0, -1)) for pool in chances for p in pool]),
             np.ascontiguousarray(np.moveaxis(np.concatenate(payoffs), 1, -1), arguments.float_type()),
             start.argmax(axis=1).astype(np.uint32) if ((start > 0).sum(axis=1) == 1).all() else draws.thresholds(start),
             terminal if terminal.any() else None,
-            np.concatenate([solution.q for solution in solutions]) if solve else None,
-            np.concatenate([solution.error for solution in solutions]) if solve else None,
+            None if all(p.allowed is None for p in pools) else np.concatenate([p.available for p in pools]),
+            Optimum(*np.concatenate([optimal_q_and_rounding(pool) for pool in pools], axis=1)) if solve else None,
         )
 
     def first_state(self, task: Array, draw: Array) -> Array:
@@ -56,7 +67,9 @@ class World(NamedTuple):
 
     def move(self, task: Array, state: Array, action: Array, draw: Array) -> tuple[Array, Array, Array, Array]:
         """Returns the slot drawn, the next state, the reward, and whether the next state is terminal."""
-        slot = draws.pick(self.thresholds, (task, state, action), draw)
+        _, states, _, choices = self.thresholds.shape
+        choice = draws.pick(self.thresholds, (task, state, action), draw)
+        slot = choice // np.uint32(prizes) if (prizes := choices // self.support.slots(states)) > 1 else choice
         arrival = self.support.arrival(slot, state, action)
-        reward = self.payoff[task, state, action, slot if self.payoff.shape[3] > 1 else 0]
+        reward = self.payoff[task, state, action, choice if self.payoff.shape[3] > 1 else 0]
         return slot, arrival, reward, np.False_ if self.terminal is None else self.terminal[task, arrival]

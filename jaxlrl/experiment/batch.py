@@ -13,7 +13,7 @@ from jaxlrl.engine import draws, records
 from jaxlrl.engine.lifetime import Job
 from jaxlrl.engine.world import World
 from jaxlrl.experiment.definition import Experiment, Group
-from jaxlrl.planning import optimal_return
+from jaxlrl.planning import returns_to_reach
 from jaxlrl.tasks import FreshTasks, Tasks
 
 _KEPT_DRAWS = 32
@@ -39,7 +39,10 @@ class Batch:
                 self.order[variant] = experiment.order or draws.task_order(seeds, shape[2], tasks.probabilities)
                 self.optimal[variant] = self._optimal(tasks)[self.order[variant]]
         self.numbers = np.array(
-            [(e.gamma, *tasks.reward_bounds) for e, tasks in zip(experiment.examples, experiment.variants, strict=True)]
+            [
+                (e.gamma, np.log(max(e.gamma, 1e-300)), *tasks.reward_bounds)
+                for e, tasks in zip(experiment.examples, experiment.variants, strict=True)
+            ]
         )
 
     def part(self, rows: slice) -> "Batch":
@@ -141,9 +144,7 @@ class Batch:
 
     def _optimal(self, pool: Tasks) -> np.ndarray:
         plan = self.experiment.plan
-        if (key := ("optimal", plan.horizon, plan.restart, arguments.float_type())) not in pool.cache:
-            pool.cache[key] = np.asarray(optimal_return(pool, plan.horizon, restart=plan.restart))
-        return pool.cache[key]
+        return returns_to_reach(pool, plan.horizon, plan.restart)
 
 
 def with_regret(results: xr.Dataset) -> xr.Dataset:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxlrl import arguments
 from jaxlrl.jumpstart.fixed import greedy_policy
 from jaxlrl.mdp import MDP
-from jaxlrl.planning import value_iteration
+from jaxlrl.planning import optimal_values
 from jaxlrl.tasks import Tasks, as_pool
 
 MAX_TASKS = 40  # A set of tasks and a state share one 64-bit key.
@@ -57,7 +57,7 @@ class _Outcomes(NamedTuple):
 
 
 def belief_policy(tasks: Tasks, max_beliefs: int = 2_000_000) -> BeliefPolicy:
-    """Solves V(state, surviving tasks) exactly, over the reachable sets. The agent sees states and rewards.
+    """Solves V(state, surviving tasks) exactly, over the reachable sets. The agent sees states, rewards and actions.
 
     That is the optimal belief policy if the surviving tasks give each outcome the same likelihood. Other pools are
     refused, as are those with more than `max_beliefs` reachable pairs of a state and a set.
@@ -76,9 +76,12 @@ def belief_policy(tasks: Tasks, max_beliefs: int = 2_000_000) -> BeliefPolicy:
     chance = possible * outcomes.chance[state] * mass[nodes] / mass[:, None, None]
     start = np.bincount(nodes[-1, 0], chance[-1, 0], len(keys) - 1)
     terminal = surviving[:-1] & (bits @ pool.terminal)[state[:-1]] > 0
-    mdp = MDP.from_successors(nodes[:-1], chance[:-1], outcomes.reward[state[:-1]], pool.gamma, start, terminal)
-    solution = value_iteration(mdp)
-    return BeliefPolicy(tasks, mdp, greedy_policy(solution), keys[:-1], float(start @ np.asarray(solution.v)))
+    # The agent sees which actions it has, so all surviving tasks allow the same.
+    allowed = pool.available[np.bitwise_count((surviving & -surviving)[:-1] - 1), state[:-1]]
+    rewards = outcomes.reward[state[:-1]]
+    mdp = MDP.from_successors(nodes[:-1], chance[:-1], rewards, pool.gamma, start, terminal, available=allowed)
+    value = start @ np.asarray(optimal_values(as_pool(mdp), None).v[0])
+    return BeliefPolicy(tasks, mdp, greedy_policy(mdp), keys[:-1], float(value))
 
 
 def _split(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -112,16 +115,18 @@ def _reachable(outcomes: _Outcomes, root: np.ndarray, limit: int) -> np.ndarray:
 
 def _outcomes(pool: Tasks) -> _Outcomes:
     states, actions = pool.num_states, pool.num_actions
-    chances: dict[tuple[int, int, int, float, bool], dict[float, int]] = {}
+    chances: dict[tuple[int, int, int, float, bool, bytes], dict[float, int]] = {}
     for task, mdp in enumerate(pool):
+        offered = [row.tobytes() for row in mdp.available]
         starts = [(states, 0, int(state), mdp.start[state], 0.0) for state in np.flatnonzero(mdp.start)]
         for state, action, arrival, chance, paid in [*zip(*(x.tolist() for x in mdp.outcomes()), strict=True), *starts]:
             # Rounded, so that the order in which a task's probabilities were summed tells nothing.
-            alike = chances.setdefault((state, action, arrival, float(f"{paid:.12g}"), mdp.terminal[arrival]), {})
+            seen = float(f"{paid:.12g}"), mdp.terminal[arrival], offered[arrival]
+            alike = chances.setdefault((state, action, arrival, *seen), {})
             key = float(f"{chance:.12g}")
             alike[key] = alike.get(key, 0) | 1 << task
     rows: dict[tuple[int, int], list[tuple[int, float, float, int, int]]] = {}
-    for (state, action, arrival, paid, ends), alike in chances.items():
+    for (state, action, arrival, paid, ends, _), alike in chances.items():
         for chance, bits in alike.items():
             rivals = 0 if ends else sum(alike.values()) - bits
             rows.setdefault((state, action), []).append((arrival, paid, chance, bits, rivals))

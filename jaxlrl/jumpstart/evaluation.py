@@ -29,8 +29,13 @@ def expected_value(policy: Any, tasks: Tasks) -> Array:
 def cumulative_reward(policy: Any, tasks: Tasks, steps: int) -> Array:
     """Returns [steps]: the exact expected sum of rewards, undiscounted, after 1, 2, ... steps."""
     policy, pool = _fixed(policy, tasks)
-    batch, support, _ = planning.problems(pool)
-    return _curve(batch, support, pool.probabilities, policy, arguments.integer("steps", steps, 1, MAX_SAMPLES))
+    steps, dtype = arguments.integer("steps", steps, 1, MAX_SAMPLES), arguments.float_type()
+
+    def compute() -> tuple[Array, Array]:
+        batch, support, _ = planning.problems(pool)
+        return _curve(batch, support, pool.probabilities, policy, steps).astype(dtype), 0
+
+    return planning.precisely(compute, pool, None, policy)
 
 
 def sampled_reward(policy: Any, tasks: Tasks, steps: int, seeds: int) -> "xr.DataArray":
@@ -68,15 +73,17 @@ def _episodes(pool: Tasks, policy: Array, seeds: Array, steps: int) -> Array:
     def draw(key: Array, chances: Array) -> Array:
         return jax.random.choice(key, len(chances), p=chances)
 
+    chance, paid = pool.choices()
+
     def episode(seed: Array) -> Array:
         for_task, for_start, for_steps = jax.random.split(jax.random.key(seed), 3)
         task = draw(for_task, pool.probabilities)
 
         def step(state: Array, keys: Array) -> tuple[Array, Array]:
             action = draw(keys[0], policy[state])
-            slot = draw(keys[1], pool.probability[task, :, state, action])
-            reward = pool.payoff[task, slot % pool.payoff.shape[1], state, action]
-            return pool.support.arrival(slot, state, action).astype(state.dtype), reward
+            choice = draw(keys[1], chance[task, :, state, action])
+            arrival = pool.support.arrival(choice // pool.num_prizes, state, action)
+            return arrival.astype(state.dtype), paid[task, choice % paid.shape[1], state, action]
 
         return jax.lax.scan(step, draw(for_start, pool.start[task]), jax.random.split(for_steps, (steps, 2)))[1]
 

@@ -1,6 +1,5 @@
 """The best stochastic jumpstart policy that gradient ascent finds."""
 
-import functools
 from collections.abc import Callable
 
 import jax
@@ -11,6 +10,7 @@ from jaxlrl import arguments, planning
 from jaxlrl.arguments import Array
 from jaxlrl.dp import solver
 from jaxlrl.dp.compilation import map_problems
+from jaxlrl.dp.precision import Discount
 from jaxlrl.dp.support import Support
 from jaxlrl.jumpstart.evaluation import expected_value
 from jaxlrl.jumpstart.fixed import action_prior, average_policy, uniform_policy
@@ -35,44 +35,39 @@ def optimized_policy(
     random = rng.normal(size=(max(starts - len(known), 0), *known[0].shape))
     logits = np.concatenate([np.log(np.array(known) + 0.05), random])[:starts]
     batch, support, discount = planning.problems(pool)
-    found = map_problems(_ascend, logits, (batch, support, pool.probabilities, discount.gamma, rate, np.int32(steps)))
+    # In units of the best policy so far, so that Adam sees the same gradients at any scale.
+    weights = pool.probabilities / (abs(max(float(expected_value(policy, pool)) for policy in known)) or 1)
+    found = map_problems(_ascend, logits, (batch, support, weights, discount, known[2] > 0, rate, np.int32(steps)))
     candidates = [*known, *(policy / policy.sum(-1, keepdims=True) for policy in np.asarray(found, np.float64))]
     return max(candidates, key=lambda policy: float(expected_value(policy, pool)))
 
 
-def _ascend(logits: Array, shared: tuple[planning.Problem, Support, Array, Array, Array, Array]) -> Array:
+def _ascend(logits: Array, shared: tuple[planning.Problem, Support, Array, Discount, Array, Array, Array]) -> Array:
     import optax
 
-    batch, support, chances, gamma, rate, steps = shared
+    batch, support, chances, (gamma, complement, _), allowed, rate, steps = shared
     # Tasks lie along the last axis, so that one fetch of a successor serves them all.
     probability, reward, start = (jnp.moveaxis(x, 0, -1) for x in (batch.probability, batch.reward, batch.start))
     expect = jax.vmap(support.expect, -1, -1)
 
     def loss(logits: Array) -> Array:
-        policy = jax.nn.softmax(logits)[..., None]
+        policy = jax.nn.softmax(logits, where=allowed)[..., None]
 
-        def bellman_matrix(values: Array) -> Array:
-            return values - gamma * (policy * expect(probability, values)).sum(axis=1)
+        def move(values: Array) -> Array:
+            return (policy * expect(probability, values)).sum(axis=1)
 
-        solve = functools.partial(_series, gamma)
-        values = jax.lax.custom_linear_solve(bellman_matrix, (policy * reward).sum(axis=1), solve, solve)
+        def inverse(step: Callable[[Array], Array]) -> Callable[..., Array]:
+            return lambda _, target: solver.discounted_series(step, target, gamma, complement, _GRADIENT_ACCURACY)
+
+        solvers = inverse(move), inverse(lambda x: jax.vjp(move, x)[1](x)[0])
+        values = jax.lax.custom_linear_solve(lambda x: x - gamma * move(x), (policy * reward).sum(axis=1), *solvers)
         return -(chances * start * values).sum()
 
-    # The tiny epsilon lets Adam follow the gradients of far-off rewards, which are tiny too.
+    # The tiny epsilon lets Adam follow the gradients at rarely visited states, which are tiny too.
     adam = optax.adam(optax.linear_schedule(rate, rate / 10, 1000), eps=1e-15)
 
     def step(_: Array, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
         updates, state = adam.update(jax.grad(loss)(carry[0]), carry[1])
         return optax.apply_updates(carry[0], updates), state
 
-    return jax.nn.softmax(jax.lax.fori_loop(0, steps, step, (logits, adam.init(logits)))[0])
-
-
-def _series(gamma: Array, matrix: Callable[[Array], Array], target: Array) -> Array:
-    """Solves matrix(x) = target, where the matrix is I - gamma P or its transpose."""
-
-    def sweep(x: Array) -> tuple[Array, Array]:
-        return x + target - matrix(x), jnp.ones_like(gamma)
-
-    # The change is bounded by the contraction alone, since the transpose contracts in another norm.
-    return solver.iterate(sweep, target, gamma, _GRADIENT_ACCURACY / (1 - gamma))
+    return jax.nn.softmax(jax.lax.fori_loop(0, steps, step, (logits, adam.init(logits)))[0], where=allowed)

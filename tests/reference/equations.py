@@ -1,6 +1,7 @@
 """Planning and distances on dense arrays. A model is (T [S, A, S], R [S, A], known [S, A])."""
 
 import itertools
+from fractions import Fraction
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def eq3(t, r, other_t, other_r, gamma, r_min=0.0):
 def eq7(model, other, values, gamma, epsilon, bounds=(0.0, 1.0)):
     """Maximises over every corner of the set of models that an unknown pair might have."""
     weights = gamma * np.maximum(values - bounds[0] / (1 - gamma), 0)
-    slack = epsilon * (1 + weights.max())
+    slack = epsilon * (bounds[1] - bounds[0] + weights.max())
     corners = list(itertools.product(np.eye(len(values)), bounds))
     gap = np.zeros(model[1].shape)
     for pair in np.ndindex(gap.shape):
@@ -64,3 +65,26 @@ def eq10(model, values, sources, gamma, epsilon, d_max=np.inf, bounds=(0.0, 1.0)
 def eq6(model, bound, gamma, v_max):
     t, r, known = model
     return fixed_point(lambda q: np.where(known, np.minimum(r + gamma * t @ q.max(axis=1), v_max), bound), bound)
+
+
+def exact_values(t, r, gamma, policy=None):
+    """Returns V by policy iteration in fractions, which no gamma can spoil. Rows are made to sum to exactly 1."""
+    t, r, gamma = _fractions(t), _fractions(r), Fraction(gamma)
+    t = t / t.sum(axis=-1, keepdims=True)
+    followed = _fractions(np.eye(r.shape[1])[[0] * len(r)] if policy is None else policy)
+    while True:
+        followed = followed / followed.sum(axis=1, keepdims=True)
+        matrix = _fractions(np.eye(len(r))) - gamma * (followed[..., None] * t).sum(axis=1)
+        rows = np.column_stack([matrix, (followed * r).sum(axis=1)])
+        for i in range(len(rows)):
+            pivot = rows[i] / rows[i, i]
+            rows -= np.outer(rows[:, i], pivot)
+            rows[i] = pivot
+        q = r + gamma * t @ rows[:, -1]
+        if policy is not None or (q.max(axis=1) == rows[:, -1]).all():
+            return rows[:, -1].astype(float)
+        followed = _fractions(np.eye(r.shape[1])[q.argmax(axis=1)])
+
+
+def _fractions(array):
+    return np.vectorize(Fraction, otypes=[object])(np.asarray(array, float))

@@ -1,12 +1,18 @@
 """Delayed Q-learning."""
 
+import dataclasses
+from typing import Any, Self
+
 import jax.numpy as jnp
 
 from jaxlrl import arguments
-from jaxlrl.agents.parts import checked, part
+from jaxlrl.agents.parts import checked, derived, part
 from jaxlrl.agents.protocol import Put, Setting, State, Step, greedy
 from jaxlrl.arguments import Array
+from jaxlrl.dp import sums
 from jaxlrl.dp.model import Model
+
+_SHARE = 0.001
 
 
 @part
@@ -16,14 +22,21 @@ class DelayedQ:
     Args:
         m: the samples in each attempt to update a pair.
         epsilon1: the bonus of an update, which is made only if it lowers Q by at least as much. Above
-            (1 - gamma) Vmax / 2, a step that pays nothing never lowers Q, and the agent learns nothing.
+            (1 - gamma) Vmax / 2, a step that pays nothing never lowers Q, and the agent learns nothing. By
+            default it follows the size of each value, so that it suits any rewards and any distance to a goal.
     """
 
     m: int = 5
-    epsilon1: float = 0.001
+    epsilon1: float | None = None
+    long_sums: bool = derived(False)
 
     def __post_init__(self) -> None:
-        checked(self, m=arguments.integer("m", self.m), epsilon1=arguments.number("epsilon1", self.epsilon1, 0))
+        checked(self, m=arguments.integer("m", self.m))
+        if self.epsilon1 is not None:
+            checked(self, epsilon1=arguments.number("epsilon1", self.epsilon1, 0))
+
+    def prepare(self, tasks: Any) -> Self:
+        return dataclasses.replace(self, long_sums=self.m > sums.FEW_TERMS)
 
     def init(self, bound: Array, setting: Setting) -> State:
         return {
@@ -33,7 +46,7 @@ class DelayedQ:
             "began": jnp.zeros(setting.shape, jnp.uint32),
             "learning": jnp.ones(setting.shape, bool),
             "last_update": jnp.uint32(0),
-        }
+        } | ({"lost": setting.table(0)} if self.long_sums else {})
 
     def act(self, state: State, at: Array, draw: Array) -> Array:
         return greedy(state["q"][at], draw)
@@ -42,13 +55,16 @@ class DelayedQ:
         q, total, count, began, learning = (state[x][step.pair] for x in ("q", "total", "count", "began", "learning"))
         learning |= began <= state["last_update"]
         began = jnp.where(learning & (count == 0), step.time, began)
-        total += jnp.where(learning, step.target(state["q"], setting.gamma), 0)
+        lost = state["lost"][step.pair] if self.long_sums else None
+        total, lost = sums.add(total, lost, jnp.where(learning, step.target(state["q"], setting.gamma), 0))
         count += learning
         full, mean = count == self.m, total / self.m
-        updates = full & (q - mean >= 2 * self.epsilon1)
-        return {
-            "q": Put(step.pair, jnp.where(updates, mean + self.epsilon1, q)),
-            "total": Put(step.pair, jnp.where(full, 0, total)),
+        bonus = self._bonus(mean, step.reward, setting)
+        updates = full & (q - mean >= 2 * bonus) & (mean < q)
+        total, lost = sums.cleared(full, total, lost)
+        return ({"lost": Put(step.pair, lost)} if self.long_sums else {}) | {
+            "q": Put(step.pair, jnp.where(updates, mean + bonus, q)),
+            "total": Put(step.pair, total),
             "count": Put(step.pair, jnp.where(full, 0, count)),
             "began": Put(step.pair, began),
             "learning": Put(step.pair, learning & ~(full & ~updates & (began > state["last_update"]))),
@@ -63,3 +79,10 @@ class DelayedQ:
             "q": jnp.where(lowers, bound, state["q"]),
             "last_update": jnp.where(lowers.any(), latest, state["last_update"]),
         }
+
+    def _bonus(self, value: Array, reward: Array, setting: Setting) -> Array:
+        if self.epsilon1 is not None:
+            return self.epsilon1
+        # The value as a rate per step or, if less, what one more round of this step's reward would take from it.
+        rate = (1 - setting.gamma) * value
+        return _SHARE * jnp.minimum(jnp.abs(rate), jnp.abs(rate - reward))

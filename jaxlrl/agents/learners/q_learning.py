@@ -28,10 +28,12 @@ class QLearning:
         return {"q": bound}
 
     def act(self, state: State, at: Array, draw: Array) -> Array:
-        # Within either side of `explore` the draw is still uniform, and a random action is a tie among all.
+        # Within either side of `explore` the draw is still uniform, and a random action is a tie among all
+        # that are allowed.
         explores = draw < self.explore
         draw = jnp.where(explores, draw, draw - self.explore) / jnp.where(explores, self.explore, 1 - self.explore)
-        return greedy(jnp.where(explores, 0, state["q"][at]), draw)
+        row = state["q"][at]
+        return greedy(jnp.where(explores & (row > -jnp.inf), 0, row), draw)
 
     def observe(self, state: State, step: Step, setting: Setting) -> State:
         old = state["q"][step.pair]

@@ -11,6 +11,7 @@ from jaxlrl.agents.transfer.sources import PriorRule, Sources
 from jaxlrl.arguments import Array
 from jaxlrl.dp.model import Model
 from jaxlrl.dp.solver import greedy_fixed_point
+from jaxlrl.tables import forbid
 from jaxlrl.tasks import FreshTasks, Tasks
 
 _NOISE_WEIGHT = 6.0  # Where an outcome is a coin toss between Vmin and the highest value, b is three standard errors.
@@ -41,7 +42,7 @@ class Backup(PriorRule):
     `distances.d_plus`. Any b >= 0 leaves a bound. This one allows for the noise in T', and has the two terms of
     Bernstein's inequality: with W = max V - Vmin, and the variance of V under T',
 
-        b = 6 gamma variance / (W sqrt(n n_known)) + epsilon (1 + gamma W / 2) / n
+        b = 6 gamma variance / (W sqrt(n n_known)) + epsilon (r_max - r_min + gamma W / 2) / n
 
     The settings are those of `PriorRule`. With no `d_max`, the prior is estimated online.
     """
@@ -91,21 +92,20 @@ class Backup(PriorRule):
             probability=jnp.where(known, model.probability, memory.probability),
             reward=jnp.where(known, model.reward, memory.reward + prior + self._slack(scratch, setting) / count),
         )
-        ceiling = jnp.where(known, setting.v_max, experience.bound)
+        ceiling = forbid(jnp.where(known, setting.v_max, experience.bound), setting.available)
         weight = jnp.where(known, 0, _NOISE_WEIGHT / jnp.sqrt(count * setting.n_known))
 
         def backup(values: Array) -> Array:
             # The variance is that of these very values: a goal that has just been found changes it at once.
-            width = jnp.maximum(values.max() - setting.v_min, 1e-30)
-            shares = (values - setting.v_min) / width
-            mean = merged.expect(shares)
-            variance = jnp.maximum(merged.expect(shares**2) - mean**2, 0)
-            future = setting.v_min + width * (mean + weight * variance)
-            return jnp.minimum(merged.reward + gamma * future, ceiling)
+            width, lowest = jnp.maximum(values.max() - setting.v_min, jnp.finfo(values.dtype).tiny), values.min()
+            mean = merged.expect(values)
+            variance = merged.expect(((values - lowest) / width) ** 2) - ((mean - lowest) / width) ** 2
+            return jnp.minimum(merged.reward + gamma * (mean + width * weight * jnp.maximum(variance, 0)), ceiling)
 
-        q = greedy_fixed_point(backup, scratch, gamma, self.tol)
+        _, tol, share, _ = self.limits(memory.estimate, setting)
+        q = greedy_fixed_point(backup, scratch, gamma, lambda values: tol + share * jnp.abs(values))
         return q.max(axis=1), q
 
     def _slack(self, values: Array, setting: Setting) -> Array:
         """An error of epsilon in L1 norm moves an expectation by at most epsilon / 2 times its range."""
-        return self.epsilon * (1 + self.scale(setting).weights(values.max()) / 2)
+        return self.epsilon * (setting.r_max - setting.r_min + self.scale(setting).weights(values.max()) / 2)

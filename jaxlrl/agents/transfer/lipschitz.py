@@ -69,13 +69,14 @@ class Lipschitz(PriorRule):
     def active(self, memory: Memory, experience: Experience, setting: Setting) -> Array:
         prior, scale = self.prior(memory.estimate, setting), self.scale(setting)
         # No distance is below both 2B and half the range of rewards. Counting is quicker than finding the maximum in B.
-        least = jnp.minimum(2 * self.epsilon * (1 + scale.weights(experience.q)), (setting.r_max - setting.r_min) / 2)
+        span = setting.r_max - setting.r_min
+        least = jnp.minimum(2 * self.epsilon * (span + scale.weights(experience.q)), span / 2)
         caps_all = not self.per_pair and (prior <= least * _ROUNDING).sum() > 0
         return (self._count(setting) > 0) & (prior.min() < scale.largest_distance) & jnp.logical_not(caps_all)
 
     def refine(self, memory: Memory, scratch: Array, experience: Experience, setting: Setting) -> tuple[Array, Array]:
         model, values = experience.model, experience.v
-        shared = self.scale(setting), self.prior(memory.estimate, setting), self.tol
+        shared = self.scale(setting), self.limits(memory.estimate, setting)
 
         def through_source(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             starts, bound = carry
@@ -94,15 +95,15 @@ class Lipschitz(PriorRule):
         `bound_use` is the share of the pairs known in either task at which Eq. 9 is at most Vmax. `prior_use` is the
         share of all pairs at which the prior caps the forward Eq. 7.
         """
-        model, prior, scale = experience.model, self.prior(memory.estimate, setting), self.scale(setting)
+        model, limits, scale = experience.model, self.limits(memory.estimate, setting), self.scale(setting)
 
         def add_shares(i: Array, totals: Array) -> Array:
             source, q = memory.sources.get(i, setting)
-            bound = equations.source_bound(model, experience.v, source, q, scale, prior, self.tol)
+            bound = equations.source_bound(model, experience.v, source, q, scale, limits)
             either = model.known | source.known
             used = (either & (bound <= setting.v_max)).sum() / either.sum()
             gap = equations.model_distance_bound(model, source, q.max(axis=1), scale)
-            return totals + jnp.stack([used, (gap > prior * _ROUNDING).mean()])
+            return totals + jnp.stack([used, (gap > limits.d_max * _ROUNDING).mean(where=setting.available)])
 
         count = self._count(setting)
         shares = jax.lax.fori_loop(jnp.uint32(0), count, add_shares, jnp.zeros(2, experience.q.dtype)) / count

@@ -15,9 +15,12 @@ from jaxlrl.agents.protocol import Experience, Setting
 from jaxlrl.agents.transfer.maxqinit import check_warmup, rarest
 from jaxlrl.arguments import Array
 from jaxlrl.distances.bounds import prior
-from jaxlrl.distances.equations import Scale
+from jaxlrl.distances.equations import Limits, Scale, either_allows
 from jaxlrl.dp.model import Model
+from jaxlrl.planning import tolerance
 from jaxlrl.tasks import FreshTasks, Tasks
+
+_SHARE = 2.0**-8
 
 
 class Sources(NamedTuple):
@@ -26,22 +29,24 @@ class Sources(NamedTuple):
     probability: Array
     reward: Array
     known: Array
+    available: Array | None
     q: Array
 
     @staticmethod
     def empty(capacity: int, setting: Setting) -> "Sources":
         table = jnp.zeros((max(capacity, 1), *setting.shape), setting.gamma.dtype)
-        slots = setting.support.slots(setting.num_states)
-        return Sources(jnp.zeros((len(table), slots, *setting.shape), table.dtype), table, table > 0, table)
+        probability = jnp.zeros((len(table), setting.support.slots(setting.num_states), *setting.shape), table.dtype)
+        return Sources(probability, table, table > 0, None if setting.available is None else table > 0, table)
 
     def add(self, experience: Experience, setting: Setting) -> "Sources":
         """Returns the store with the task that has just ended, if there is room."""
-        new = (*experience.model[1:], experience.q)
-        return Sources(*(old.at[setting.finished].set(x, mode="drop") for old, x in zip(self, new, strict=True)))
+        new = Sources(*experience.model[1:], experience.q)
+        return jax.tree.map(lambda old, x: old.at[setting.finished].set(x, mode="drop"), self, new)
 
     def get(self, i: Array, setting: Setting) -> tuple[Model, Array]:
         """Returns the model and the Q of one task."""
-        return Model(setting.support, self.probability[i], self.reward[i], self.known[i]), self.q[i]
+        *tables, q = jax.tree.map(lambda table: table[i], self)
+        return Model(setting.support, *tables), q
 
 
 @part
@@ -50,8 +55,8 @@ class PriorRule:
 
     Args:
         d_max: the prior, a number or an [S, A] table.
-        epsilon: the accuracy assumed of known pairs.
-        tol: the largest error of a solve.
+        epsilon: the accuracy assumed of known pairs: of transitions in L1 norm, of rewards as a share of their range.
+        tol: the largest error of a solve; by default 0.4% of the values that it finds.
         online: also estimate the prior for each pair from finished tasks (Section 4.3), and use the smaller.
         p_min: for `online`, the least probability of any task; by default the pool's.
         delta: for `online`, the accepted chance that the estimate starts too early (Prop. 8).
@@ -60,7 +65,7 @@ class PriorRule:
 
     d_max: Any = math.inf
     epsilon: float = 0.01
-    tol: float = 0.01
+    tol: float | None = None
     online: bool = False
     p_min: float | None = None
     delta: float = 0.1
@@ -73,7 +78,7 @@ class PriorRule:
             self,
             d_max=None if self.d_max is None else prior(self.d_max),
             epsilon=arguments.number("epsilon", self.epsilon, 0, ends="[)"),
-            tol=arguments.number("tol", self.tol, 1e-12, ends="[)"),
+            tol=tolerance(self.tol),
             online=arguments.flag("online", self.online),
         )
 
@@ -95,6 +100,11 @@ class PriorRule:
     def scale(self, setting: Setting) -> Scale:
         return Scale(setting.gamma, self.epsilon, setting.r_min, setting.r_max)
 
+    def limits(self, estimate: Array, setting: Setting) -> Limits:
+        """Returns the prior in force, and the tolerance."""
+        tol, share = (0.0, _SHARE) if self.tol is None else (self.tol, 0.0)
+        return Limits(self.prior(estimate, setting), tol, share, setting.available)
+
     def prior(self, estimate: Array, setting: Setting) -> Array:
         """Returns the prior in force: the given one, or the estimate once it has started and where it is smaller."""
         if not self.online:
@@ -114,6 +124,8 @@ class PriorRule:
             source, q = sources.get(i, setting)
             both = gap(experience.model, source, experience.v), gap(source, experience.model, q.max(axis=1))
             counts = (setting.finished < self.warmup_tasks) | (source.known & experience.model.known)
+            if (allowed := either_allows(source, experience.model)) is not None:
+                counts &= allowed
             return jnp.where(counts, jnp.maximum(estimate, jnp.maximum(*both)), estimate)
 
         return jax.lax.fori_loop(0, setting.finished, compare, estimate)

@@ -8,8 +8,8 @@ from jaxlrl import arguments
 from jaxlrl.agents.parts import checked, part
 from jaxlrl.agents.protocol import Experience, Setting
 from jaxlrl.arguments import Array
-from jaxlrl.jumpstart import average_q
-from jaxlrl.planning import value_iteration
+from jaxlrl.jumpstart.fixed import mean_of
+from jaxlrl.planning import optimal_q_and_rounding, optimal_values
 from jaxlrl.tasks import Tasks, as_pool
 
 
@@ -36,7 +36,7 @@ class Table(_Forgetful):
     q: Any
 
     def __post_init__(self) -> None:
-        checked(self, q=arguments.array("q", self.q))
+        checked(self, q=arguments.rewards("q", self.q))
 
     def bound(self, memory: None, setting: Setting) -> Array:
         if self.q.shape not in ((), setting.shape):
@@ -57,7 +57,9 @@ class AverageQ(_Forgetful):
     """Every task starts from Q* of the pool's average MDP. It is an oracle, and no upper bound."""
 
     def prepare(self, tasks: Tasks) -> Table:
-        return Table(average_q(tasks))
+        pool = as_pool(tasks)
+        average = as_pool(mean_of(pool, pool.available.any(axis=0)))
+        return Table(np.asarray(optimal_values(average, None).q)[0, : pool.num_states])
 
 
 @part
@@ -66,5 +68,5 @@ class PoolMaximum(_Forgetful):
 
     def prepare(self, tasks: Tasks) -> Table:
         pool = as_pool(tasks)
-        q, _, error = map(np.asarray, value_iteration(pool))
-        return Table((q + error[:, None, None])[pool.probabilities > 0].max(axis=0))
+        q, rounding, _ = optimal_q_and_rounding(pool)
+        return Table(np.where(pool.available, q + rounding, -np.inf)[pool.probabilities > 0].max(axis=0))

@@ -1,0 +1,186 @@
+"""The Bellman solve for a known MDP: its certified error, and its derivatives."""
+
+import math
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlrl import arguments
+from jaxlrl.arguments import Array
+from jaxlrl.dp import solver
+from jaxlrl.dp.precision import Discount, cast, unit, wide_distribution
+from jaxlrl.dp.support import Support
+
+TIE = 2.0**-40
+"""Float64 values that differ by less than this share are equal. It leaves room for rounding along a long path."""
+_PENALTY = 1024  # An entry of Q this many times the largest value is left out of the error.
+
+
+class Solution(NamedTuple):
+    """Action values `q` [S, A], state values `v` [S], and `error`, a bound on the distance of both from the exact ones.
+
+    A penalty in `q` that dwarfs every value, such as -1e10, may be off by its own rounding as well.
+    """
+
+    q: Array
+    v: Array
+    error: Array
+
+
+class Accuracy(NamedTuple):
+    """A solve allows each value an error of `absolute`, plus `relative` times its size."""
+
+    absolute: Array
+    relative: Array
+    like: Array
+    """A number of the type that the solution should have."""
+
+    @staticmethod
+    def of(tol: Array | None) -> "Accuracy":
+        """Returns an absolute `tol` or, for None, all that JAX's current precision can show."""
+        like = np.zeros((), arguments.float_type())
+        return Accuracy(0.0, unit(like), like) if tol is None else Accuracy(tol, 0.0, like)
+
+
+class Equation(NamedTuple):
+    """Q = R + gamma T.V, where V is the maximum of Q or, given a `policy` [S, A], its mean."""
+
+    support: Support
+    probability: Array
+    reward: Array
+    policy: Array | None
+    discount: Discount
+
+    def backup(self, values: Array) -> Array:
+        return self.reward + self.discount.gamma * self.support.expect(self.probability, values)
+
+    def values(self, q: Array) -> Array:
+        return q.max(axis=1) if self.policy is None else (self.policy * q).sum(axis=1)
+
+    def wide(self) -> "Equation":
+        policy = None if self.policy is None else wide_distribution(self.policy, 1)
+        reward = jnp.asarray(self.reward, jnp.float64)
+        return Equation(self.support, wide_distribution(self.probability, 0), reward, policy, self.discount.wide())
+
+
+def solve(equation: Equation, accuracy: Accuracy) -> Solution:
+    """Solves in the precision of the tables; or, if a caller has traced them, in float64 and with derivatives."""
+    if equation.discount.doubt is None:
+        return rounded(_iterate(equation, accuracy), accuracy.like.dtype)
+    return _solve_traced(equation, accuracy)[0]
+
+
+def rounded(solution: Solution, dtype: Any) -> Solution:
+    """Returns the solution in `dtype`, with that rounding added to its error."""
+    q, v, error = solution
+    top = jnp.abs(v).max()
+    size = jnp.maximum(top, jnp.where(jnp.abs(q) <= _PENALTY * top, jnp.abs(q), 0).max())
+    return cast(Solution(q, v, error + 2 * unit(dtype) * (size + error) + 4 * unit(q) * size), dtype)
+
+
+def best_actions(q: Array) -> Array:
+    """Returns a mask of the actions that float64 cannot tell from the best."""
+    best = q.max(axis=-1, keepdims=True)
+    return q >= best - TIE * abs(best)
+
+
+def _iterate(equation: Equation, accuracy: Accuracy) -> Solution:
+    """Sweeps until all values change by the same amount c, within their tolerances.
+
+    All later sweeps would then add gamma c / (1 - gamma) to each, and the change of any other state brackets the
+    fixed point (MacQueen's bounds). So the iteration ends as soon as the chain has mixed. Where c can be 0 it is,
+    since a common offset would drown the small values far from a goal.
+    """
+    support, probability, reward, policy, (gamma, complement, doubt) = equation
+    chex.assert_shape(probability, (None, *reward.shape))
+    # Rounding errors of a sum of K terms grow like sqrt(K).
+    rounding = (6 + math.sqrt(len(probability))) * unit(reward)
+    earned = jnp.abs(reward.max(axis=1)) if policy is None else equation.values(jnp.abs(reward))
+    share = complement / jnp.maximum(gamma, 2**-20)
+    floor, slope = share * accuracy.absolute / 2 + unit(reward) * earned, share * accuracy.relative + 2 * unit(reward)
+
+    def common_change(values: Array, new: Array) -> tuple[Array, Array]:
+        """Returns the range of the amounts c that suit all states. It is empty while they differ too much."""
+        room = floor + slope * jnp.abs(new)
+        return (new - values - room).max(), (new - values + room).min()
+
+    # Where all actions of a state share their successors, a policy is an MDP with one action, and cheaper to sweep.
+    swept = equation
+    if policy is not None and (support.successor is None or support.successor.shape[2] == 1):
+        swept = Equation(
+            support, *((x * policy).sum(-1, keepdims=True) for x in equation[1:3]), None, equation.discount
+        )
+
+    def sweep(carry: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array, Array]:
+        q = swept.backup(carry[0])
+        new = swept.values(q)
+        low, high = common_change(carry[0], new)
+        return (new, q, carry[0]), low - high, 0.0
+
+    first = equation.values(reward)
+    v, q, values = solver.iterate(sweep, (first, swept.reward, first), gamma)
+    change, (low, high) = v - values, common_change(values, v)
+    common = jnp.clip(jnp.clip(0, change.min(), change.max()), jnp.minimum(low, high), jnp.maximum(low, high))
+    offset, size = gamma / complement * common, jnp.maximum(jnp.abs(v), jnp.abs(values)).max()
+    noise = rounding * (size if policy is None else jnp.maximum(size, earned.max()))
+    if doubt is not None:
+        noise += doubt * jnp.maximum(jnp.abs(v + offset), 0 if policy is None else earned).max()
+    error = (gamma * jnp.abs(change - common).max() + noise) / complement + 4 * unit(reward) * jnp.abs(offset)
+    return Solution((q if swept is equation else equation.backup(values)) + offset, v + offset, error)
+
+
+@jax.custom_jvp
+def _solve_traced(equation: Equation, accuracy: Accuracy) -> tuple[Solution, Array]:
+    """Returns the solution, and the policy that splits each state evenly among its best actions."""
+    dtype = accuracy.like.dtype
+    with jax.enable_x64(True):
+        solution = _iterate(equation.wide(), cast(accuracy, jnp.float64))
+        best = best_actions(solution.q).astype(dtype)
+        return rounded(solution, dtype), best / best.sum(axis=1, keepdims=True)
+
+
+@_solve_traced.defjvp
+def _implicit_derivative(primals: tuple[Equation, Accuracy], tangents: tuple[Equation, Accuracy]) -> tuple[Any, Any]:
+    """The implicit function theorem: dV = (I - gamma P)^-1 times the change of one backup at fixed values."""
+    (equation, accuracy), (solution, best) = primals, _solve_traced(*primals)
+    best = jax.lax.stop_gradient(best)
+
+    def followed(equation: Equation) -> Equation:
+        return equation._replace(policy=best) if equation.policy is None else equation
+
+    def one_backup(equation: Equation) -> tuple[Array, Array]:
+        q = equation.backup(solution.v)
+        return q, followed(equation).values(q)
+
+    direct_q, direct_v = jax.jvp(one_backup, (equation,), tangents[:1])[1]
+    dv = _discounted_sum(followed(equation), direct_v, accuracy)
+    dq = direct_q + equation.discount.gamma * equation.support.expect(equation.probability, dv)
+    return (solution, best), (Solution(dq, dv, jnp.zeros_like(solution.error)), jnp.zeros_like(best))
+
+
+def _discounted_sum(equation: Equation, gain: Array, accuracy: Accuracy) -> Array:
+    """Returns (I - gamma P)^-1 gain under the equation's policy, as a linear map that JAX can transpose."""
+
+    def step(equation: Equation, values: Array) -> Array:
+        return equation.values(equation.support.expect(equation.probability, values))
+
+    def inverse(transposed: bool) -> Any:
+        def apply(_: Any, target: Array) -> Array:
+            with jax.enable_x64(True):
+                wide, first = equation.wide(), target.astype(jnp.float64)
+
+                def move(term: Array) -> Array:
+                    return jax.vjp(lambda x: step(wide, x), term)[1](term)[0] if transposed else step(wide, term)
+
+                total = solver.discounted_series(move, first, *wide.discount[:2], unit(accuracy.like))
+                return total.astype(target.dtype)
+
+        return apply
+
+    def matrix(values: Array) -> Array:
+        return values - equation.discount.gamma * step(equation, values)
+
+    return jax.lax.custom_linear_solve(matrix, gain, inverse(False), inverse(True))
