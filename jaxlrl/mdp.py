@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlrl import arguments, machine
+from jaxlrl import arguments, layouts, machine
 from jaxlrl.arguments import Array
 from jaxlrl.dp.model import check_rows
 from jaxlrl.dp.support import Support
@@ -32,18 +32,24 @@ class MDP(Tables):
         *,
         available: Any = None,
     ) -> "MDP":
-        """Builds an MDP from dense arrays. Under `jit` or `vmap`, only their shapes are checked.
+        """Builds an MDP from arrays. Under `jit` or `vmap`, only their shapes are checked.
 
         Args:
-            transitions: [S, A, S] probabilities. Rows of terminal states and forbidden actions are ignored.
-            rewards: [S, A], or [S, A, S] if the reward depends on the next state. A reward of -inf forbids the action.
+            transitions: [S, A, S] probabilities, or a list of SciPy sparse [S, S] matrices, one for each action.
+                Rows of terminal states and forbidden actions are ignored.
+            rewards: [S, A], or laid out like `transitions` if the reward depends on the next state. A reward of -inf
+                forbids the action. [S] pays for acting in a state, and gamma times a terminal state's on arrival.
             gamma: the discount factor.
             start: a state, or an [S] distribution.
             terminal: [S] mask of the states that end an episode.
-            layout: "action-first" reads three-axis arrays as [A, S, S]. Two-axis rewards stay [S, A].
+            layout: "action-first" reads three-axis arrays as [A, S, S], and "action-last" as [S, S, A].
+                Two-axis rewards stay [S, A].
             available: [S, A] mask of the actions that may be taken. The others have a Q of -inf.
         """
-        transitions, rewards = _state_first(transitions, rewards, layout)
+        if layouts.is_sparse(transitions):
+            lists = layouts.from_sparse(transitions, rewards, layout, terminal, gamma)
+            return MDP.from_successors(*lists, gamma, start, terminal, available=available)
+        transitions, rewards = layouts.from_dense(transitions, rewards, layout, terminal, gamma)
         states = len(transitions)
         start, terminal = _ends(start, terminal, states)
         traced = arguments.is_traced(transitions, rewards, start, terminal, available)
@@ -207,25 +213,6 @@ def _tabulate(
         payoff.reshape(shape),
         Lottery(*(x.reshape(-1, *shape) for x in (chances, rewards))),
     )
-
-
-def _state_first(transitions: Any, rewards: Any, layout: str) -> tuple[Array, Array]:
-    """Returns transitions as [S, A, S] and rewards as [S, A] or [S, A, S]."""
-    transitions, rewards = arguments.array("transitions", transitions), arguments.rewards("rewards", rewards)
-    given = transitions.shape
-    if len(given) != 3 or 0 in given:
-        raise ValueError(f"transitions must have three axes, [S, A, S], got shape {given}")
-    if arguments.choice("layout", layout, ("state-first", "action-first")) == "action-first":
-        transitions = transitions.swapaxes(0, 1)
-        rewards = rewards.swapaxes(0, 1) if rewards.ndim == 3 else rewards
-    states, actions, arrivals = transitions.shape
-    if states != arrivals:
-        other = "state-first" if layout == "action-first" else "action-first"
-        hint = f'; pass layout="{other}" if that is their order' if actions == arrivals else ""
-        raise ValueError(f"transitions of shape {given} do not fit the layout {layout}{hint}")
-    if rewards.shape not in ((states, actions), (states, actions, states)):
-        raise ValueError(f"rewards must have shape {(states, actions)} or {given}, got {rewards.shape}")
-    return transitions, rewards
 
 
 def _by_outcome(name: str, table: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -6,6 +6,7 @@ from jaxlrl.envs.grids import grid
 from jaxlrl.envs.gym import from_gymnasium, to_gymnasium
 from jaxlrl.envs.lipschitz import corridor, heat_map_pair, heat_maps, mazes, negative_transfer, tight, tight_task
 from jaxlrl.envs.maps import from_map
+from jaxlrl.envs.pairs import from_pairs
 from jaxlrl.envs.random import random_mdp, random_tasks
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "from_gymnasium",
     "from_map",
     "from_npz",
+    "from_pairs",
     "grid",
     "heat_map_pair",
     "heat_maps",
