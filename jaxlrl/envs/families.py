@@ -1,16 +1,21 @@
 """Task distributions made from a function that draws one task."""
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxlrl import arguments
+from jaxlrl import arguments, machine
 from jaxlrl.mdp import MDP
+from jaxlrl.tables import OWN
 from jaxlrl.tasks import FreshTasks, Tasks
 
 MAX_POOL = 100_000
+_COPIES = 2
+"""While a pool is stacked, each task is held on its own too."""
 
 
 def generator(seed: int) -> np.random.Generator:
@@ -24,7 +29,16 @@ def family(
     """Returns a pool of `pool_size` draws or, if that is None, `FreshTasks`."""
     if pool_size is None:
         return FreshTasks(functools.partial(_salted, sample, int(rng.integers(2**63))), same_successors=same_successors)
-    return Tasks.from_mdps(sample(rng) for _ in range(arguments.integer("pool_size", pool_size, 1, MAX_POOL)))
+    count = arguments.integer("pool_size", pool_size, 1, MAX_POOL)
+    return pool((sample(rng) for _ in range(count)), count, "lower pool_size, or draw fresh tasks with pool_size=None")
+
+
+def pool(mdps: Iterator[MDP], count: int, remedy: str, **options: Any) -> Tasks:
+    """Pools `count` tasks that are yet to be built, or refuses after the first if they cannot all fit."""
+    first = next(mdps)
+    size = sum(table.nbytes for table in jax.tree.leaves(first.arrays(OWN)))
+    machine.require(_COPIES * count * size, f"building {count:,} tasks of {first.num_states:,} states needs", remedy)
+    return Tasks.from_mdps(itertools.chain([first], mdps), **options)
 
 
 def _salted(sample: Callable[[np.random.Generator], MDP], salt: int, rng: np.random.Generator) -> MDP:

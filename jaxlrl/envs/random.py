@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlrl import arguments
+from jaxlrl import arguments, layouts, machine
 from jaxlrl.envs.families import family, generator
 from jaxlrl.mdp import MDP
 
@@ -33,10 +33,12 @@ def random_tasks(
     if states * actions * slots > MAX_TRANSITIONS:
         raise ValueError(f"states x actions x successors may be {MAX_TRANSITIONS:,}, got {states * actions * slots:,}")
     spread, shared_rng = arguments.number("spread", spread, 0, 1), generator(seed)
+    needed = states * actions * slots * (layouts.LIST_BYTES if slots < states else layouts.DENSE_BYTES)
+    machine.require(needed, f"building a random MDP of {states:,} states needs", "lower states or successors")
     lists = None
     if slots < states:
-        chosen = [shared_rng.choice(states, slots, replace=False) for _ in range(states * actions)]
-        lists = np.reshape(chosen, (states, actions, slots))
+        chosen = (shared_rng.choice(states, slots, replace=False) for _ in range(states * actions))
+        lists = np.fromiter(chosen, (np.int64, slots), states * actions).reshape(states, actions, slots)
 
     def tables(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         return rng.dirichlet(np.ones(slots), (states, actions)), rng.uniform(size=(states, actions))
