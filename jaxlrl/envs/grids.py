@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxlrl import arguments
+from jaxlrl import arguments, layouts
 from jaxlrl.mdp import MDP, Grid
 
 Cell: TypeAlias = tuple[int, int]
@@ -40,48 +40,57 @@ def grid(
         blocked: walls that still count as states, so that tasks with different walls fit in one pool.
         slip: the chance of taking one of the two perpendicular moves, evenly.
         paid_on: "arrival" pays for the cell reached, staying put included; "action" for the cell acted in.
+            A terminal cell's own reward then falls due a step after arrival, so the arrival pays gamma times it.
         moves: the (dx, dy) of each action: up, down, left and right by default.
     """
     width, height = arguments.integer("width", width), arguments.integer("height", height)
     if width * height > MAX_CELLS:
         raise ValueError(f"a grid may have {MAX_CELLS:,} cells, but {width} x {height} has {width * height:,}")
     slip = arguments.number("slip", slip, 0, 1)
-    layout, successors = _layout(width, height, _cells("walls", walls), _cells("moves", moves))
+    layout, successors = _layout(width, height, as_cells("walls", walls), as_cells("moves", moves))
     states = len(layout.cells)
 
-    def mask(name: str, cells: Iterable[Cell]) -> np.ndarray:
-        return np.bincount([layout.state(cell) for cell in _cells(name, cells)], minlength=states) > 0
+    def mask(name: str, cells: Any) -> np.ndarray:
+        listed = as_cells(name, cells, or_one=name == "start")
+        return np.bincount([layout.state(cell) for cell in listed], minlength=states) > 0
 
     here, closed = np.arange(states)[:, None, None], mask("blocked", blocked)
     successors = np.where(closed[successors] | closed[here], here, successors)
-    paid = np.full(states, arguments.number("default_reward", default_reward, ends="()"))
-    for cell, reward in (rewards or {}).items():
-        paid[layout.state(cell)] = arguments.number(f"the reward of cell {cell}", reward, ends="()")
-    payer = successors if arguments.choice("paid_on", paid_on, ("arrival", "action")) == "arrival" else here
-    starts = mask("start", np.reshape(list(start), (-1, 2)))
+    starts, ends = mask("start", start), mask("terminal", terminal)
     if not starts.any() or (starts & closed).any():
         raise ValueError(f"start must name at least one cell, and none that is blocked, got {start!r}")
-    return MDP.from_successors(
-        successors,
-        (1 - slip, slip / 2, slip / 2),
-        np.where(closed[here], 0, paid[payer]),
-        gamma,
-        starts / starts.sum(),
-        mask("terminal", terminal),
-        layout,
-    )
+    paid = np.full(states, arguments.number("default_reward", default_reward, ends="()"))
+    if for_acting := arguments.choice("paid_on", paid_on, ("arrival", "action")) == "action":
+        paid[ends] = 0
+    for cell, reward in _cell_rewards(rewards).items():
+        paid[layout.state(cell)] = reward
+    payoff = layouts.state_rewards(paid, ends, gamma, successors) if for_acting else paid[successors]
+    chances, payoff = (1 - slip, slip / 2, slip / 2), np.where(closed[here], 0, payoff)
+    return MDP.from_successors(successors, chances, payoff, gamma, starts / starts.sum(), ends, layout)
 
 
-def _cells(name: str, cells: Iterable[Cell]) -> tuple[Cell, ...]:
-    listed = np.asarray(list(cells))
+def as_cells(name: str, cells: Any, *, or_one: bool = False) -> tuple[Cell, ...]:
+    """Returns a list of cells, checked. With `or_one`, a single cell counts as a list."""
+    try:
+        listed = np.array(list(cells), ndmin=1 + or_one)
+    except (TypeError, ValueError):
+        listed = np.array([None])
     if listed.size and (listed.shape[1:] != (2,) or listed.dtype.kind not in "iu"):
-        raise ValueError(f"{name} must be a list of (x, y) pairs of whole numbers, got {cells!r}")
-    return tuple((x, y) for x, y in listed.tolist())
+        raise ValueError(f"{name} must be a list of (x, y) pairs of whole numbers, got {cells!r:.80}")
+    return tuple((x, y) for x, y in listed.reshape(-1, 2).tolist())
+
+
+def _cell_rewards(rewards: Mapping[Cell, float] | None) -> dict[Cell, float]:
+    if not isinstance(rewards, Mapping | None):
+        raise TypeError(f"rewards must be a dict from cells (x, y) to numbers, got {type(rewards).__name__}")
+    return {cell: arguments.number(f"the reward of cell {cell}", r, ends="()") for cell, r in (rewards or {}).items()}
 
 
 @functools.lru_cache(maxsize=8)
 def _layout(width: int, height: int, walls: tuple[Cell, ...], moves: tuple[Cell, ...]) -> tuple[Grid, np.ndarray]:
     """Returns the grid, and [S, A, 3]: where each action leads, and where its two slips do."""
+    if not moves:
+        raise ValueError("moves is empty; a grid needs at least one action")
     free = np.ones((height, width), bool)
     for x, y in walls:
         if not (1 <= x <= width and 1 <= y <= height):
