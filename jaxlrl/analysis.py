@@ -18,12 +18,32 @@ class Table(pd.DataFrame):
     """A DataFrame that prints whole, with each mean beside half the width of its interval."""
 
     def __repr__(self) -> str:
-        shown = self.map(lambda value: f"{value:.3f}" if isinstance(value, float) else str(value))
+        return self._as_text().to_string(max_rows=200)
+
+    def _repr_html_(self) -> str:
+        return self._as_text().to_html(max_rows=200)
+
+    def _as_text(self) -> pd.DataFrame:
+        shown = self.map(lambda value: self._digits(value) if isinstance(value, float) else str(value))
         for column in self.columns:
             if (halves := f"{column}_ci") in self.columns:
-                shown[column] += self[halves].map(" +- {:.3f}".format, na_action="ignore").fillna("").astype(str)
+                shown[column] = list(map(self._digits, self[column].astype(float), self[halves].astype(float)))
                 del shown[halves]
-        return shown.to_string(max_rows=200)
+        return shown
+
+    @staticmethod
+    def _digits(mean: float, half: float = np.nan) -> str:
+        """Three decimals, or more if `half` needs them. Far from 1, both numbers share a power of ten."""
+        size = max((abs(number) for number in (mean, half) if np.isfinite(number)), default=0)
+        power = 0 if size == 0 or 0.01 <= size < 1e7 else int(f"{size:.3e}".partition("e")[2])
+        unit, suffix = 10.0**power, f"e{power:+03d}" if power else ""
+        # A half-width below 1e-13 of the mean is the rounding of equal numbers.
+        hidden = 1e-13 * size < half < 0.0005 * unit
+        if hidden and half < 1e-5 * unit:
+            return f"{mean / unit:.6f}{suffix} +- {half:.1e}"
+        decimals = 1 - int(np.floor(np.log10(half / unit))) if hidden else 3
+        numbers = [mean] if np.isnan(half) else [mean, half]
+        return " +- ".join(f"{number / unit:.{decimals}f}{suffix}" for number in numbers)
 
 
 def per_seed(results: xr.Dataset, measure: str = "discounted_return", by: str | Sequence[str] = ()) -> xr.DataArray:
