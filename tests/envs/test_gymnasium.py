@@ -59,6 +59,27 @@ def test_states_may_have_different_actions():
         assert value(mdp) == pytest.approx(18)
 
 
+def test_random_tables_agree_with_their_own_bellman_equation():
+    rng = np.random.default_rng(0)
+
+    def row():
+        ends = rng.random(2) < 0.3
+        return [(0.5, rng.integers(3 + done), rng.integers(-2, 3), done) for done in ends]
+
+    def backup(outcomes, v):
+        return sum(p * (reward + (0 if done else 0.5 * v[arrival])) for p, arrival, reward, done in outcomes)
+
+    for _ in range(40):
+        table, v = [{a: row() for a in range(2) if rng.random() < 0.5 or s == a} for s in range(3)], [0] * 3
+        for _ in range(30):
+            v = [max((backup(outcomes, v) for outcomes in actions.values()), default=0) for actions in table]
+        assert value(envs.from_gymnasium(table, 0.5, start=0)) == pytest.approx(v[0], abs=1e-5)
+
+
+def test_an_ending_may_lead_back_to_the_start():
+    assert value(envs.from_gymnasium([[step(1, 1)], [step(0, 1, True)]], start=0)) == pytest.approx(1.9)
+
+
 def test_a_missing_action_is_not_a_free_one():
     assert value(envs.from_gymnasium({0: {0: step(0, -1), 1: []}}, start=0)) == pytest.approx(-10)
 

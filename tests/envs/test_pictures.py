@@ -18,7 +18,7 @@ ONE_WAY = corridor([[False, True], [False, True], [True, True]])
 def test_forbidden_actions_have_no_colour_and_no_arrow():
     q = np.asarray(lrl.value_iteration(ONE_WAY).q)
     for table in (q, np.where(ONE_WAY.available, q, 7), np.where(ONE_WAY.available, q, np.inf)):
-        ax = plot.grid(ONE_WAY, table, ONE_WAY.available / ONE_WAY.available.sum(axis=1, keepdims=True))
+        ax = plot.grid(ONE_WAY, table, np.full((3, 2), 0.5))
         assert np.allclose(ax.images[1].get_array().filled(0), [[-14 / 3, -16 / 3, -14 / 3]], atol=1e-4)
         assert (ax.collections[0].U > 0).tolist() == [True, True, False, True]
 
