@@ -92,6 +92,8 @@ class MDP(Tables):
             raise ValueError(f"successors holds state {successors[arguments.first(bad)]}, but there are {states}")
         start, terminal = _ends(start, terminal, states)
         chance = _by_outcome("probabilities", arguments.array("probabilities", probabilities), successors.shape)
+        if np.shape(rewards) == (states,) and states > 1:
+            raise ValueError(f"{states} rewards could be one for each state or outcome; pass [S, 1, 1] or [1, 1, K]")
         paid = _by_outcome("rewards", arguments.rewards("rewards", rewards), successors.shape)
         allowed = _allowed(available, chance, paid, terminal)
         successors, chance, paid = (_stand_in(table, allowed) for table in (successors, chance, paid))

@@ -46,10 +46,10 @@ def value_iteration(mdp_or_tasks: MDP | Tasks, tol: float | None = None) -> Solu
         tol: the largest error. `error` exceeds it only where the result's type cannot hold that many digits. By
             default each value, however small, is as accurate as that type allows.
     """
-    solution, blurred = _solve_all(as_pool(mdp_or_tasks), None, tol)
-    if tol is None:
+    solution, blurred = _solve_all(mdp_or_tasks, None, tol, _solve_and_inspect if tol is None else _solve)
+    if blurred is not None:
         _warn_of(blurred)
-    return _like_input(mdp_or_tasks, solution)
+    return solution
 
 
 def policy_evaluation(policy: Any, mdp_or_tasks: MDP | Tasks, tol: float | None = None) -> Solution:
@@ -58,7 +58,7 @@ def policy_evaluation(policy: Any, mdp_or_tasks: MDP | Tasks, tol: float | None 
     `policy` is [S, A] probabilities, or [S] actions. It must not take a forbidden action; under `jit`, one that does
     has the value NaN.
     """
-    return _like_input(mdp_or_tasks, _solve_all(as_pool(mdp_or_tasks), as_policy(policy, mdp_or_tasks), tol)[0])
+    return _solve_all(mdp_or_tasks, as_policy(policy, mdp_or_tasks), tol, _solve)[0]
 
 
 def optimal_return(mdp_or_tasks: MDP | Tasks, horizon: int, *, restart: bool = False) -> Array:
@@ -68,13 +68,15 @@ def optimal_return(mdp_or_tasks: MDP | Tasks, horizon: int, *, restart: bool = F
     """
     pool, horizon = as_pool(mdp_or_tasks), arguments.integer("horizon", horizon)
     if _has_been_through_jax(pool):
-        return _like_input(mdp_or_tasks, _traced_returns(horizon, restart, *problems(pool)))
-    return _like_input(mdp_or_tasks, _best_episodes(pool, horizon, restart)[0])
+        returns = _traced_returns(horizon, restart, *problems(pool))
+    else:
+        returns = _best_episodes(pool, horizon, restart)[0]
+    return returns[0] if isinstance(mdp_or_tasks, MDP) else returns
 
 
 def optimal_values(pool: Tasks, tol: Any) -> Solution:
     """Returns `value_iteration` for a caller that chooses no action, and so needs no warning."""
-    return _solve_all(pool, None, tol)[0]
+    return _solve_all(pool, None, tol, _solve)[0]
 
 
 def returns_to_reach(pool: Tasks, horizon: int, restart: bool) -> np.ndarray:
@@ -128,7 +130,7 @@ def precisely(compute: Callable[[], tuple[Result, Array]], pool: Tasks, tol: Arr
             pool.cache["largest"] = np.abs(pool.mean_payoff.max(axis=-1)).max()
         if 16 * unit(np.float32) * pool.cache["largest"] < tol * pool.complement:
             result, error = compute()
-            if not arguments.is_traced(error) and np.max(np.asarray(error)) <= tol:
+            if not arguments.is_traced(error) and np.asarray(error).max() <= tol:
                 return result
     with jax.enable_x64(True):
         return compute()[0]
@@ -140,6 +142,16 @@ def tolerance(tol: Any) -> Any:
 
 
 def as_policy(policy: Any, tasks: MDP | Tasks) -> Array:
+    """Returns [S, A] probabilities as `policy_table` does, and refuses a policy that takes a forbidden action."""
+    pool, policy = as_pool(tasks), policy_table(policy, tasks)
+    if pool.allowed is not None and not arguments.is_traced(policy, pool) and (bad := _breaches(policy, pool)).any():
+        task, state, action = arguments.first(bad)
+        where = f"state {state}" + (f" of task {task}" if len(pool) > 1 else "")
+        raise ValueError(f"policy takes action {action} in {where}, where it is forbidden; see the mask `available`")
+    return policy
+
+
+def policy_table(policy: Any, tasks: MDP | Tasks) -> Array:
     """Returns [S, A] probabilities, given them or [S] actions."""
     pool, policy = as_pool(tasks), arguments.array("policy", policy)
     states, actions = pool.num_states, pool.num_actions
@@ -148,48 +160,55 @@ def as_policy(policy: Any, tasks: MDP | Tasks) -> Array:
             state = np.argmax(bad)
             raise ValueError(f"policy takes action {policy[state]:g} in state {state}, but there are {actions} actions")
         policy = policy[:, None] == np.arange(actions)
-    policy = arguments.distribution("policy", policy, (states, actions))
-    if pool.allowed is not None and not arguments.is_traced(policy, pool) and (bad := _breaches(policy, pool)).any():
-        task, state, action = arguments.first(bad)
-        where = f"state {state}" + (f" of task {task}" if len(pool) > 1 else "")
-        raise ValueError(f"policy takes action {action} in {where}, where it is forbidden; see the mask `available`")
-    return policy
+    return arguments.distribution("policy", policy, (states, actions))
 
 
 def _has_been_through_jax(pool: Tasks) -> bool:
     """Its float64 tables are then gone."""
-    return not isinstance(pool.gamma, float) or arguments.is_traced(pool)
+    if "traced" not in pool.cache:
+        pool.cache["traced"] = not isinstance(pool.gamma, float) or arguments.is_traced(pool)
+    return pool.cache["traced"]
 
 
 def _breaches(policy: Array, tables: Any) -> Array:
     return (policy > 0) & ~tables.allowed & ~tables.terminal[..., None]
 
 
-def _solve_all(pool: Tasks, policy: Array | None, tol: Any) -> tuple[Solution, Array]:
-    tol = tolerance(tol)
+def _solve_all(tasks: MDP | Tasks, policy: Array | None, tol: Any, solve: Callable[..., Any]) -> tuple[Solution, Array]:
+    pool, tol = as_pool(tasks), tolerance(tol)
     accuracy = Accuracy.of(tol)
 
     def compute() -> tuple[tuple[Solution, Array], Array]:
         batch, support, discount = problems(pool, arguments.is_traced(policy, tol))
-        found = map_problems(_solve, batch, (support, policy, discount, accuracy))
+        found = map_problems(solve, batch, (support, policy, discount, accuracy), single=isinstance(tasks, MDP))
         return found, found[0].error
 
     return precisely(compute, pool, tol, policy)
 
 
-def _solve(problem: Problem, shared: tuple[Support, Array | None, Discount, Accuracy]) -> tuple[Solution, Array]:
+def _solve_and_inspect(problem: Problem, shared: tuple[Support, None, Discount, Accuracy]) -> tuple[Solution, Array]:
     """Also returns the number of states whose actions the result's type cannot tell apart."""
-    support, policy, discount, accuracy = shared
-    equation = Equation(support, problem.probability, problem.reward, policy, discount)
+    support, _, discount, accuracy = shared
+    equation = Equation(support, problem.probability, problem.reward, None, discount)
     solution = bellman.solve(equation, accuracy._replace(like=jnp.zeros((), problem.reward.dtype)))
     blurred = _blurred(solution.q, accuracy.like)[0].sum(dtype=np.int32)
-    q, v, error = (
-        solution if solution.q.dtype == accuracy.like.dtype else bellman.rounded(solution, accuracy.like.dtype)
-    )
+    if solution.q.dtype != accuracy.like.dtype:
+        solution = bellman.rounded(solution, accuracy.like.dtype)
+    return _as_shown(solution, problem, None), blurred
+
+
+def _solve(problem: Problem, shared: tuple[Support, Array | None, Discount, Accuracy]) -> tuple[Solution, None]:
+    support, policy, discount, accuracy = shared
+    equation = Equation(support, problem.probability, problem.reward, policy, discount)
+    return _as_shown(bellman.solve(equation, accuracy), problem, policy), None
+
+
+def _as_shown(solution: Solution, problem: Problem, policy: Array | None) -> Solution:
+    q, v, error = solution
     q, v = forbid(jnp.where(problem.terminal[:, None], 0, q), problem.allowed), jnp.where(problem.terminal, 0, v)
     if policy is not None and problem.allowed is not None:
         q, v = (jnp.where(_breaches(policy, problem).any(), jnp.nan, x) for x in (q, v))
-    return Solution(q, v, error), blurred
+    return Solution(q, v, error)
 
 
 def _blurred(q: Array, like: Array) -> tuple[Array, Array]:
@@ -216,7 +235,7 @@ def _with_rounding(problem: Problem, shared: tuple[Support, Discount, Accuracy])
     q = jnp.where(problem.terminal[:, None], 0, bellman.solve(equation, accuracy._replace(like=wide)).q)
     best = bellman.best_actions(q)
     along = equation._replace(reward=jnp.abs(q), policy=best / best.sum(axis=1, keepdims=True))
-    lost = 2 * unit(accuracy.like) * jnp.abs(bellman.solve(along, Accuracy(0.0, 0.01, wide)).q)
+    lost = 2 * unit(accuracy.like) * jnp.abs(bellman.solve(along, Accuracy(None, 0.01, wide)).q)
     own = 2 * unit(accuracy.like) * jnp.abs(q) + discount.complement * lost
     return cast((q, own, own + lost), accuracy.like.dtype)
 
@@ -262,12 +281,3 @@ def _derivative_of_returns(horizon: int, restart: bool, primals: Any, tangents: 
 
 
 _traced_returns = jax.jit(_wide_returns, static_argnums=(0, 1))
-
-
-def _like_input(tasks: MDP | Tasks, result: Any) -> Any:
-    return _first(result) if isinstance(tasks, MDP) else result
-
-
-@jax.jit
-def _first(batch: Any) -> Any:
-    return jax.tree.map(lambda x: x[0], batch)

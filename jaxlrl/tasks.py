@@ -15,6 +15,8 @@ from jaxlrl.dp.support import Support
 from jaxlrl.mdp import MDP
 from jaxlrl.tables import OWN, SHARED, Tables
 
+_AT_ONCE = 64  # Tasks whose transitions are listed together, while their shared successors are found.
+
 
 @functools.partial(
     jax.tree_util.register_dataclass,
@@ -148,29 +150,34 @@ def _shared_support(mdps: list[MDP]) -> Support:
         return Support()
     if all(mdp.support.same_as(mdps[0].support) for mdp in mdps):
         return mdps[0].support
-    state, action, arrival = np.concatenate([mdp.outcomes(stored=True)[:3] for mdp in mdps], axis=1)
-    return Support.covering(state, action, arrival, (mdps[0].num_states, mdps[0].num_actions))
+    shape, possible = (mdps[0].num_states, mdps[0].num_actions, mdps[0].num_states), np.zeros(0, np.int64)
+    for first in range(0, len(mdps), _AT_ONCE):
+        listed = (np.ravel_multi_index(mdp.outcomes(stored=True)[:3], shape) for mdp in mdps[first : first + _AT_ONCE])
+        possible = np.unique(np.concatenate([possible, *listed]))
+    state, action, arrival = np.unravel_index(possible, shape)
+    return Support.covering(state, action, arrival, shape[:2])
 
 
 def _stack(mdps: list[MDP], support: Support, probabilities: Array, bounds: tuple[float, float] | None) -> Tasks:
-    numpy, first = arguments.numpy_for(mdps), mdps[0]
+    numpy, first, forbidding = arguments.numpy_for(mdps), mdps[0], any(mdp.allowed is not None for mdp in mdps)
     prizes, paying = max(mdp.num_prizes for mdp in mdps), any(len(mdp.payoff) > 1 for mdp in mdps)
     table = 8 * len(mdps) * support.slots(first.num_states) * first.num_states * first.num_actions
-    copies = 1 if all(mdp.support.same_as(support) for mdp in mdps) else 2
-    needed = copies * table * (1 + paying + 2 * prizes * (prizes > 1))
+    needed = table * (1 + paying + 2 * prizes * (prizes > 1))
     machine.require(needed, f"a pool of {len(mdps):,} such tasks needs", "use fewer or smaller tasks")
-    mdps = [mdp.on(support) for mdp in mdps]
-    return Tasks(
-        support,
-        numpy.stack([mdp.probability for mdp in mdps]),
-        numpy.stack(numpy.broadcast_arrays(*(mdp.payoff for mdp in mdps))),
-        numpy.stack([mdp.start for mdp in mdps]),
-        numpy.stack([mdp.terminal for mdp in mdps]),
-        None if all(mdp.allowed is None for mdp in mdps) else numpy.stack([mdp.available for mdp in mdps]),
-        None if prizes == 1 else jax.tree.map(lambda *x: numpy.stack(x), *(mdp.prizes(prizes) for mdp in mdps)),
-        first.gamma,
-        first.complement,
-        first.grid if all(mdp.grid == first.grid for mdp in mdps) else None,
-        probabilities,
-        bounds,
-    )
+
+    def tables(mdp: MDP) -> dict[str, Any]:
+        mdp = mdp.on(support)
+        payoff = numpy.broadcast_to(mdp.payoff, mdp.probability.shape) if paying else mdp.payoff
+        allowed, lottery = mdp.available if forbidding else None, mdp.prizes(prizes) if prizes > 1 else None
+        return mdp.arrays(OWN) | {"payoff": payoff, "allowed": allowed, "lottery": lottery}
+
+    if numpy is np:
+        # One task at a time, so that no second copy of the pool is held.
+        stacked = jax.tree.map(lambda x: np.empty((len(mdps), *x.shape), x.dtype), tables(first))
+        for i, mdp in enumerate(mdps):
+            jax.tree.map(lambda whole, x, i=i: np.copyto(whole[i], x), stacked, tables(mdp))
+    else:
+        stacked = jax.tree.map(lambda *x: numpy.stack(x), *map(tables, mdps))
+    grid = first.grid if all(mdp.grid == first.grid for mdp in mdps) else None
+    shared: dict[str, Any] = first.arrays(SHARED) | {"support": support}
+    return Tasks(**shared, **stacked, grid=grid, probabilities=probabilities, given_bounds=bounds)

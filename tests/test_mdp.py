@@ -131,3 +131,5 @@ def test_successor_lists_take_rewards_by_pair():
     assert MDP.from_successors(successors, 0.5, [[0, 0], [1, 1]]).rewards.tolist() == [[0, 0], [1, 1]]
     with pytest.raises(ValueError, match="rewards of shape"):
         MDP.from_successors(successors, 0.5, [1, 2, 3])
+    with pytest.raises(ValueError, match="one for each state or outcome"):
+        MDP.from_successors(successors, 0.5, [0, 10])

@@ -175,7 +175,8 @@ def _near_one(
     compute: Callable[[list[Model]], Array], models: list[Model], scale: equations.Scale, *rest: Any
 ) -> Array:
     """Returns `compute(models)`, from float64 where gamma is so near 1 that float32 would lose the bound."""
-    if arguments.uses_float64() or arguments.is_traced(models, scale, rest) or scale.gamma <= _NEAR_ONE:
+    near = isinstance(scale.gamma, float) and scale.gamma > _NEAR_ONE
+    if not near or arguments.uses_float64() or arguments.is_traced(models, scale, rest):
         return compute(models)
     with jax.enable_x64(True):
         wide = [

@@ -78,7 +78,8 @@ def dissimilarity_bound(gap: Array, model: Model, gamma: Array, epsilon: Array, 
         start: [S] upper bound on the dissimilarity, from which the iteration descends.
     """
     chex.assert_equal_shape([gap, model.known])
-    gap, cap = jnp.minimum(gap, limits.d_max), forbid(jnp.max(limits.d_max) / (1 - gamma), limits.available, 0)
+    top = jnp.max(limits.d_max) / (1 - gamma)
+    gap, cap = jnp.minimum(gap, limits.d_max), forbid(top, limits.available, 0)
 
     def backup(d: Array) -> Array:
         worst = d.max()
@@ -87,7 +88,9 @@ def dissimilarity_bound(gap: Array, model: Model, gamma: Array, epsilon: Array, 
     # Where gamma (1 + epsilon) >= 1 nothing contracts, but every iterate from above is still a bound.
     rate = gamma * (1 + epsilon)
     rate = jnp.where(rate < 1, rate, (9 + gamma) / 10)
-    return greedy_fixed_point(backup, start, rate, lambda d: limits.tol + limits.share * d.max())
+    return greedy_fixed_point(
+        backup, start, rate, lambda d: limits.tol + limits.share * d.max(), jnp.minimum(top, 2.0**100)
+    )
 
 
 def directed_bound(

@@ -167,7 +167,9 @@ def _shared(pool: Tasks, policy: Array | None, tol: Any) -> tuple[Any, ...]:
 
 def _ordered_pairs(pool: Tasks, pairs: list[Any], policy: Array | None, tol: Any) -> Array:
     tol = planning.tolerance(tol)
-    return _upper_bound(lambda: map_problems(_eq3, np.int32(pairs), _shared(pool, policy, tol)), pool, tol, policy)
+    return _upper_bound(
+        lambda: map_problems(_eq3, np.array(pairs, np.int32), _shared(pool, policy, tol)), pool, tol, policy
+    )
 
 
 def _eq3(pair: Array, shared: tuple[Any, ...]) -> tuple[Array, Array]:

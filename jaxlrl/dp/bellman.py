@@ -31,10 +31,10 @@ class Solution(NamedTuple):
 
 
 class Accuracy(NamedTuple):
-    """A solve allows each value an error of `absolute`, plus `relative` times its size."""
+    """The error that a solve allows each value: `absolute`, or else `relative` times its size."""
 
-    absolute: Array
-    relative: Array
+    absolute: Array | None
+    relative: Array | None
     like: Array
     """A number of the type that the solution should have."""
 
@@ -42,7 +42,7 @@ class Accuracy(NamedTuple):
     def of(tol: Array | None) -> "Accuracy":
         """Returns an absolute `tol` or, for None, all that JAX's current precision can show."""
         like = np.zeros((), arguments.float_type())
-        return Accuracy(0.0, unit(like), like) if tol is None else Accuracy(tol, 0.0, like)
+        return Accuracy(tol, unit(like) if tol is None else None, like)
 
 
 class Equation(NamedTuple):
@@ -99,8 +99,11 @@ def _iterate(equation: Equation, accuracy: Accuracy) -> Solution:
     # Rounding errors of a sum of K terms grow like sqrt(K).
     rounding = (6 + math.sqrt(len(probability))) * unit(reward)
     earned = jnp.abs(reward.max(axis=1)) if policy is None else equation.values(jnp.abs(reward))
-    share = complement / jnp.maximum(gamma, 2**-20)
-    floor, slope = share * accuracy.absolute / 2 + unit(reward) * earned, share * accuracy.relative + 2 * unit(reward)
+    share, largest = complement / jnp.maximum(gamma, 2**-20), earned.max()
+    absolute, relative = (0 if x is None else x for x in accuracy[:2])
+    # What rounding is likely to leave of the tolerance.
+    budget = jnp.maximum(0.95 * absolute - 1.25 * rounding * largest / complement**2, absolute / 4)
+    floor, slope = share * budget + unit(reward) * earned, share * relative + 2 * unit(reward)
 
     def common_change(values: Array, new: Array) -> tuple[Array, Array]:
         """Returns the range of the amounts c that suit all states. It is empty while they differ too much."""
@@ -110,9 +113,8 @@ def _iterate(equation: Equation, accuracy: Accuracy) -> Solution:
     # Where all actions of a state share their successors, a policy is an MDP with one action, and cheaper to sweep.
     swept = equation
     if policy is not None and (support.successor is None or support.successor.shape[2] == 1):
-        swept = Equation(
-            support, *((x * policy).sum(-1, keepdims=True) for x in equation[1:3]), None, equation.discount
-        )
+        weights, gain = ((x * policy).sum(axis=-1, keepdims=True) for x in (probability, reward))
+        swept = Equation(support, weights, gain, None, equation.discount)
 
     def sweep(carry: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array, Array]:
         q = swept.backup(carry[0])
@@ -121,11 +123,11 @@ def _iterate(equation: Equation, accuracy: Accuracy) -> Solution:
         return (new, q, carry[0]), low - high, 0.0
 
     first = equation.values(reward)
-    v, q, values = solver.iterate(sweep, (first, swept.reward, first), gamma)
+    v, q, values = solver.iterate(sweep, (first, swept.reward, first), gamma, largest)
     change, (low, high) = v - values, common_change(values, v)
     common = jnp.clip(jnp.clip(0, change.min(), change.max()), jnp.minimum(low, high), jnp.maximum(low, high))
     offset, size = gamma / complement * common, jnp.maximum(jnp.abs(v), jnp.abs(values)).max()
-    noise = rounding * (size if policy is None else jnp.maximum(size, earned.max()))
+    noise = rounding * (size if policy is None else jnp.maximum(size, largest))
     if doubt is not None:
         noise += doubt * jnp.maximum(jnp.abs(v + offset), 0 if policy is None else earned).max()
     error = (gamma * jnp.abs(change - common).max() + noise) / complement + 4 * unit(reward) * jnp.abs(offset)

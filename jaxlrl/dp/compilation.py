@@ -125,21 +125,21 @@ def in_threads(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
         return [function(items[0]), *others]
 
 
-def map_problems(solve: Callable[..., Any], batch: Any, shared: Any) -> Any:
-    """Returns `solve(problem, shared)` for each problem along the leading axis of `batch`.
+def map_problems(solve: Callable[..., Any], batch: Any, shared: Any, *, single: bool = False) -> Any:
+    """Returns `solve(problem, shared)` for each problem along the leading axis of `batch`, or for its `single` one.
 
     On a CPU each core takes its share one by one, so no problem waits for a slower one. Elsewhere, and under the
     caller's own transformations, this is `vmap`.
     """
     device = default_devices()[0]
     if is_traced(batch, shared) or device.platform != "cpu":
-        return _vmapped(solve)(batch, shared)
+        return _vmapped(solve, single)(batch, shared)
     leaves = jax.tree.leaves(batch)
     total = len(leaves[0])
     parts = min(cores(), total) if total > 1 and sum(leaf.size for leaf in leaves) > _PARALLEL_SIZE else 1
     share = -(-total // parts)
     shared = jax.tree.map(lambda x: x if hasattr(x, "dtype") else np.asarray(x), shared)
-    program = compiled(_solve_share, (solve, share), (batch, shared, np.int32(0)), device)
+    program = compiled(_solve_share, (solve, share, single), (batch, shared, np.int32(0)), device)
     if parts == 1:
         return program(batch, shared, np.int32(0))
     with jax.ensure_compile_time_eval():
@@ -150,14 +150,18 @@ def map_problems(solve: Callable[..., Any], batch: Any, shared: Any) -> Any:
 
 
 @functools.cache
-def _vmapped(solve: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(jax.vmap(solve, in_axes=(0, None)))
+def _vmapped(solve: Callable[..., Any], single: bool) -> Callable[..., Any]:
+    def solve_all(batch: Any, shared: Any) -> Any:
+        found = jax.vmap(solve, in_axes=(0, None))(batch, shared)
+        return jax.tree.map(lambda x: x[0], found) if single else found
+
+    return jax.jit(solve_all)
 
 
-def _solve_share(static: tuple[Any, int], kernel: Callable[..., Any], batch: Any, shared: Any, start: Any) -> Any:
-    solve, share = static
+def _solve_share(static: tuple[Any, ...], kernel: Callable[..., Any], batch: Any, shared: Any, start: Any) -> Any:
+    solve, share, single = static
 
     def one(index: Any) -> Any:
         return solve(jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, index, keepdims=False), batch), shared)
 
-    return kernel(lambda first: jax.lax.map(one, first + jnp.arange(share)), start)
+    return kernel(one if single else lambda first: jax.lax.map(one, first + jnp.arange(share)), start)

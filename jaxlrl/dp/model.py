@@ -42,7 +42,8 @@ class Model(NamedTuple):
         if not arguments.is_traced(transitions, known):
             check_rows(transitions.sum(-1), transitions.min(-1), known)
         mask = jnp.asarray(allowed) if arguments.is_traced(allowed) or not allowed.all() else None
-        return Model(Support(), *map(jnp.asarray, (Support().compact(transitions), rewards, known)), mask)
+        probability, rewards, known = map(jnp.asarray, (Support().compact(transitions), rewards, known))
+        return Model(Support(), probability, rewards, known, mask)
 
     def expect(self, values: Array) -> Array:
         """Returns the expectation of `values` [S] over the next state, as [S, A]."""

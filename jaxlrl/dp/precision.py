@@ -30,7 +30,7 @@ class Discount(NamedTuple):
 
 def unit(like: Any) -> float:
     """Returns the largest relative error of one rounding, for an array or a type."""
-    return float(jnp.finfo(like if isinstance(like, type | np.dtype) else like.dtype).eps) / 2
+    return float(np.finfo(like if isinstance(like, type | np.dtype) else like.dtype).eps) / 2
 
 
 def cast(tree: Any, dtype: Any) -> Any:

@@ -12,33 +12,20 @@ State = TypeVar("State")
 
 
 class Progress(NamedTuple):
-    """How far an iteration is from settling. Each state has a tolerance of its own, so that small values count too."""
+    """Whether an iteration must go on. Each state has a tolerance of its own, so that small values count too."""
 
-    change: Array
-    """A bound on how far any value last moved."""
-    enough: Array
-    """The change that would be small enough for every state that still moves."""
-
-    @staticmethod
-    def of(change: float, like: Array) -> "Progress":
-        """Returns the progress before any sweep: settled at a `change` of 0, and not at infinity."""
-        return Progress(jnp.full((), change, like.dtype), jnp.full((), 0 if change else jnp.inf, like.dtype))
-
-    @property
-    def settled(self) -> Array:
-        return ~(self.change > jnp.maximum(self.enough, jnp.finfo(self.change.dtype).tiny))
+    moving: Array
+    limit: Array
+    """The most that a value could move in exact arithmetic. More is rounding, which must not make a solve cycle."""
 
     def after_sweep(self, moved: Array, small: Array, rate: Array) -> "Progress":
-        """Notes a sweep that `moved` the values, where a move up to `small` is no reason to go on.
+        """Notes that a contraction by `rate` has `moved` the values. A move up to `small` is no reason to go on."""
+        # Counting is quicker than finding a maximum.
+        return Progress(((moved > small) & (moved <= 2 * self.limit)).sum() > 0, rate * self.limit)
 
-        The change is held below what a contraction by `rate` allows, so that rounding cannot make a solve cycle.
-        """
-        enough = jnp.where(moved > small, small, jnp.inf).min() if jnp.ndim(small) else small
-        return Progress(jnp.fmin(moved.max(), rate * self.change), jnp.asarray(enough, self.change.dtype))
-
-    def after_edit(self, moved: Array, small: Array) -> "Progress":
-        """Notes that values `moved` between sweeps."""
-        return Progress(self.change + moved.max(), jnp.minimum(self.enough, jnp.where(moved > 0, small, jnp.inf).min()))
+    def after_edit(self, moved: Array) -> "Progress":
+        """Notes the most that a value has `moved` between sweeps."""
+        return Progress(self.moving | (moved > 0), self.limit + moved)
 
 
 def small_change(tol: Array, rate: Array) -> Array:
@@ -54,33 +41,36 @@ def when(condition: Array, change: Callable[[State], State], state: State) -> St
     return jax.lax.while_loop(lambda c: c[0], lambda c: (jnp.bool_(False), change(c[1])), (condition, state))[1]
 
 
-def iterate(sweep: Callable[[State], tuple[State, Array, Array]], state: State, rate: Array) -> State:
-    """Repeats `sweep`, a contraction by `rate` that also returns the `moved` and `small` of `Progress`."""
+def iterate(sweep: Callable[[State], tuple[State, Array, Array]], state: State, rate: Array, width: Array) -> State:
+    """Repeats `sweep`, a contraction by `rate` that also returns the `moved` and `small` of `Progress`.
+
+    `width` is the rough size of the largest move.
+    """
 
     def body(carry: tuple[State, Progress]) -> tuple[State, Progress]:
         state, moved, small = sweep(carry[0])
         return state, carry[1].after_sweep(moved, small, rate)
 
-    return jax.lax.while_loop(lambda c: ~c[1].settled, body, (state, Progress.of(jnp.inf, jax.tree.leaves(state)[0])))[
-        0
-    ]
+    return jax.lax.while_loop(lambda c: c[1].moving, body, (state, Progress(jnp.bool_(True), 1024 * width)))[0]
 
 
 def greedy_fixed_point(
-    backup: Callable[[Array], Array], values: Array, rate: Array, tol: Callable[[Array], Array]
+    backup: Callable[[Array], Array], values: Array, rate: Array, tol: Callable[[Array], Array], width: Array
 ) -> Array:
     """Solves Q = backup(max_a Q) from the state values [S]. Started above the fixed point, it stays above it.
 
-    `tol(values)` is the error to allow: one number, or one for each state.
+    Args:
+        tol: given the values, returns the error to allow: one number, or one for each state.
+        width: the size of the range of values.
     """
 
     def sweep(tables: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array, Array]:
         q = backup(tables[1])
         new = q.max(axis=1)
-        return (q, new), jnp.abs(new - tables[1]), small_change(tol(new), rate)
+        return (q, new), jnp.abs(new - tables[1]), small_change(tol(tables[1]), rate)
 
     unset = jnp.zeros_like(jax.eval_shape(backup, values))
-    return iterate(sweep, (unset, values), rate)[0]
+    return iterate(sweep, (unset, values), rate, width)[0]
 
 
 def discounted_series(

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxlrl import analysis, arguments
 from jaxlrl.distances import pairwise
 from jaxlrl.mdp import MDP, Grid
-from jaxlrl.planning import as_policy
+from jaxlrl.planning import policy_table
 from jaxlrl.plot import style
 from jaxlrl.tasks import FreshTasks, Tasks, as_pool
 
@@ -59,7 +59,7 @@ def grid(
             ax.text(x, y, letter, ha="center", va="center", color="white", path_effects=outline)
     if policy is not None:
         acting = (pool.available & ~pool.terminal[..., None]).any(axis=0) & entered[:, None]
-        _arrows(ax, layout, as_policy(policy, pool) * acting)
+        _arrows(ax, layout, policy_table(policy, pool) * acting)
     return _whole_ticks(ax)
 
 

@@ -20,7 +20,7 @@ _OF_SPREAD = 2.0**-6
 class RMax:
     """Acts greedily on Eq. 6 of the Lipschitz paper: Q = R + gamma T.V on known pairs, and the bound elsewhere.
 
-    Each solve starts from the last, so Q stays an upper bound wherever it stops. The state's "progress" notes how far V
+    Each solve starts from the last, so Q stays an upper bound wherever it stops. The state's "progress" notes whether V
     has moved since Q was backed up from it; most new pairs leave V as it was, and then no sweep is needed.
 
     Args:
@@ -35,7 +35,11 @@ class RMax:
         checked(self, tol=tolerance(self.tol))
 
     def init(self, bound: Array, setting: Setting) -> State:
-        return {"q": bound, "v": bound.max(axis=1), "progress": solver.Progress.of(0, bound)._asdict()}
+        return {
+            "q": bound,
+            "v": bound.max(axis=1),
+            "progress": solver.Progress(jnp.bool_(False), jnp.zeros((), bound.dtype))._asdict(),
+        }
 
     def act(self, state: State, at: Array, draw: Array) -> Array:
         return greedy(state["q"][at], draw)
@@ -46,8 +50,7 @@ class RMax:
     def tighten(self, state: State, bound: Array, model: Model) -> State:
         q = jnp.where(model.known, state["q"], bound)
         v = q.max(axis=1)
-        # The tolerances need the setting, so any change at all earns a sweep.
-        progress = solver.Progress(**state["progress"]).after_edit(jnp.abs(v - state["v"]), 0)
+        progress = solver.Progress(**state["progress"]).after_edit(jnp.abs(v - state["v"]).max())
         return {"q": q, "v": v, "progress": progress._asdict()}
 
     def replan(self, state: State, at: Array, terminal: bool, model: Model, setting: Setting) -> State:
@@ -57,12 +60,11 @@ class RMax:
             future = (model.probability[:, at] * model.support.spread(state["v"], at)).sum(axis=0)
             row = _eq6(model.reward[at] + setting.gamma * future, model.known[at], state["q"][at], setting)
         v = largest(row)
-        small = self._small_change(row, v, setting)
-        progress = solver.Progress(**state["progress"]).after_edit(jnp.abs(v - state["v"][at]), small)
+        progress = solver.Progress(**state["progress"]).after_edit(jnp.abs(v - state["v"][at]))
         return {"q": Put((at,), row), "v": Put((at,), v), "progress": progress._asdict()}
 
     def settled(self, state: State, setting: Setting) -> Array:
-        return solver.Progress(**state["progress"]).settled
+        return ~state["progress"]["moving"]
 
     def sweep(self, state: State, model: Model, setting: Setting) -> State:
         q = _eq6(model.backup(state["v"], setting.gamma), model.known, state["q"], setting)

@@ -103,7 +103,9 @@ class Backup(PriorRule):
             return jnp.minimum(merged.reward + gamma * (mean + width * weight * jnp.maximum(variance, 0)), ceiling)
 
         _, tol, share, _ = self.limits(memory.estimate, setting)
-        q = greedy_fixed_point(backup, scratch, gamma, lambda values: tol + share * jnp.abs(values))
+        q = greedy_fixed_point(
+            backup, scratch, gamma, lambda values: tol + share * abs(values), setting.v_max - setting.v_min
+        )
         return q.max(axis=1), q
 
     def _slack(self, values: Array, setting: Setting) -> Array:

@@ -20,7 +20,7 @@ from jaxlrl.dp.model import Model
 from jaxlrl.planning import tolerance
 from jaxlrl.tasks import FreshTasks, Tasks
 
-_SHARE = 2.0**-8
+_SHARE = 2.0**-7
 
 
 class Sources(NamedTuple):
@@ -40,7 +40,8 @@ class Sources(NamedTuple):
 
     def add(self, experience: Experience, setting: Setting) -> "Sources":
         """Returns the store with the task that has just ended, if there is room."""
-        new = Sources(*experience.model[1:], experience.q)
+        model = experience.model
+        new = Sources(model.probability, model.reward, model.known, model.available, experience.q)
         return jax.tree.map(lambda old, x: old.at[setting.finished].set(x, mode="drop"), self, new)
 
     def get(self, i: Array, setting: Setting) -> tuple[Model, Array]:
@@ -56,7 +57,7 @@ class PriorRule:
     Args:
         d_max: the prior, a number or an [S, A] table.
         epsilon: the accuracy assumed of known pairs: of transitions in L1 norm, of rewards as a share of their range.
-        tol: the largest error of a solve; by default 0.4% of the values that it finds.
+        tol: the largest error of a solve; by default under 1% of the values that it finds.
         online: also estimate the prior for each pair from finished tasks (Section 4.3), and use the smaller.
         p_min: for `online`, the least probability of any task; by default the pool's.
         delta: for `online`, the accepted chance that the estimate starts too early (Prop. 8).
