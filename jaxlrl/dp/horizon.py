@@ -1,0 +1,29 @@
+"""How far ahead rewards count, for ever under a discount or over a horizon; and the solve over a horizon."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxlrl.arguments import Array
+
+
+def for_ever(reward: Any, gamma: Any) -> Any:
+    """Returns the value of earning `reward` at every step. It needs a gamma below 1."""
+    return reward / (1 - gamma)
+
+
+def steps_ahead(gamma: Array, horizon: int) -> Array:
+    """Returns [H]: the value of earning 1 at each step from h to the end of an episode."""
+    return jax.lax.scan(lambda later, _: (1 + gamma * later,) * 2, jnp.zeros_like(gamma), None, horizon, True)[1]
+
+
+def backward_induction(backup: Callable[[Array, Array], Array], last: Array, horizon: int) -> Array:
+    """Returns Q as [H, S, A], where Q[h] = backup(V, h), with V [S] the maximum of Q[h + 1] or at the end `last`."""
+
+    def one_step_back(values: Array, step: Array) -> tuple[Array, Array]:
+        q = backup(values, step)
+        return q.max(axis=1), q
+
+    return jax.lax.scan(one_step_back, last, jnp.arange(horizon, dtype=jnp.uint32), reverse=True)[1]
