@@ -1,6 +1,7 @@
 """Results as tidy CSV."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,12 +12,14 @@ from jaxlrl import arguments
 from jaxlrl.experiment import atomic
 
 _ROWS = 2**19  # Written at a time.
+# Where a cell may begin, for a spreadsheet that splits at semicolons or tabs too, and a formula follows.
+_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@])""")
 
 
 def to_csv(results: xr.Dataset, path: str | os.PathLike[str], variables: str | Sequence[str] | None = None) -> None:
     """Writes a row for each seed, agent, setting, task and episode, and a column for each variable, as UTF-8.
 
-    Text that a spreadsheet would run as a formula, such as the name "=A", gets an apostrophe in front.
+    Text that a spreadsheet would run as a formula, such as the name "=A" or the end of "a;=1", gets an apostrophe.
 
     Args:
         variables: by default, all that have at most those dimensions.
@@ -37,5 +40,5 @@ def to_csv(results: xr.Dataset, path: str | os.PathLike[str], variables: str | S
 
 
 def _as_text(labels: xr.DataArray) -> np.ndarray:
-    safe = [f"'{x}" if x.lstrip().startswith(("=", "+", "-", "@")) else x for x in map(str, labels.values.flat)]
+    safe = [_FORMULA.sub(r"\1'", str(label)) for label in labels.values.flat]
     return np.array(safe, object).reshape(labels.shape)

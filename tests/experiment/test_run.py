@@ -126,6 +126,16 @@ def test_csv_is_tidy_and_names_stay_text(tmp_path):
     assert np.float32(rows[-1]["regret"]) == results["regret"].values.flat[-1]
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_no_cell_is_a_formula_whatever_separates_them(separator, tmp_path):
+    names = ["a;=1+1", "a\t+1", 'a;"=1', "a\n@b", "a,=1", " -1", "a;b=c"]
+    lrl.to_csv(xr.Dataset({"reward": ("agent", np.ones(7))}, {"agent": names, "seed": 0}), tmp_path / "all.csv")
+    with (tmp_path / "all.csv").open(encoding="utf-8", newline="") as file:
+        cells = [cell for row in csv.reader(file, delimiter=separator) for cell in row]
+    assert not [cell for cell in cells if cell.lstrip('" ').startswith(("=", "+", "-", "@"))]
+    assert "a;b=c" in (tmp_path / "all.csv").read_text()
+
+
 def test_the_inspector_follows_the_run(float64):
     agent, sizes = agents.lrmax(0.3, 1e-4, n_known=2, tol=1e-9), SIZES | {"episodes": 10}
     expected = run(agent, TASKS, [4], **sizes, trajectory=True).sel(agent="agent", seed=4, task=2)
