@@ -8,6 +8,7 @@ import xarray as xr
 
 import jaxlrl as lrl
 from jaxlrl import cli
+from jaxlrl.agents import named
 from jaxlrl.experiment import files
 from jaxlrl.experiment.description import describe
 from tests.cases import ROOT, python, run
@@ -113,6 +114,21 @@ def test_a_file_can_name_arrays_and_fresh_tasks(tmp_path):
 
     assert describe(experiment('"npz"\npath = "own.npz"')) == describe(experiment('"tight"\nsize = 4'))
     assert isinstance(experiment('"tight"\npool_size = "fresh"').variants[0], lrl.FreshTasks)
+
+
+def test_a_file_takes_whatever_keys_an_importer_and_whatever_agents_the_library_has(tmp_path, monkeypatch):
+    def from_map(text, *, width=2):
+        return lrl.envs.tight(size=width)
+
+    def novel(**common):
+        return lrl.agents.rmax(**common)
+
+    novel.__module__ = named.__name__
+    monkeypatch.setattr(named, "novel", novel, raising=False)
+    monkeypatch.setattr(lrl.envs, "from_map", from_map)
+    text = GOOD.replace('"tight"\nsize = 4', '"map"\ntext = "S"\nwidth = 3').replace('"lrmax"\nd_max = 0.1', '"novel"')
+    (tmp_path / "job.toml").write_text(text, encoding="utf-8")
+    assert files.read(tmp_path / "job.toml")[0].variants[0].num_states == 9
 
 
 def test_figures_are_listed_and_a_wrong_name_is_mended(command):

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxlrl import agents, arguments, envs
+from jaxlrl.agents import named
 from jaxlrl.envs.maps import read_text
 from jaxlrl.experiment.definition import Experiment, define, parse_seeds
 
-_AGENTS = ("rmax", "maxqinit", "lrmax", "lrmaxqinit", "backup_rmax", "q_learning", "delayed_q")
-_NOT_TASKS = ("grid", "from_gymnasium", "from_map", "from_npz", "to_gymnasium", "to_npz")
+_NOT_FAMILIES = ("grid", "from_", "to_")
 _HOW = ("seeds", "out", "driver", "batch_size")
 
 
@@ -84,8 +84,8 @@ def _chosen(table: dict[str, Any], makers: dict[str, Any], extra: Iterable[str] 
         fault = f"unknown key {stray[0]!r}; did you mean 'type'?" if stray else "the key 'type' is missing."
         raise ValueError(f"{fault} It is one of {', '.join(makers)}")
     maker = makers[arguments.choice("type", table.pop("type"), list(makers))]
-    named = [p for p in inspect.signature(maker).parameters.values() if p.kind != p.VAR_KEYWORD]
-    _check_keys(table, [*(p.name for p in named), *extra], [p.name for p in named if p.default is p.empty])
+    keys = [p for p in inspect.signature(maker).parameters.values() if p.kind != p.VAR_KEYWORD]
+    _check_keys(table, [*(p.name for p in keys), *extra], [p.name for p in keys if p.default is p.empty])
     return functools.partial(maker, **table)
 
 
@@ -96,32 +96,39 @@ def _agent(table: dict[str, Any]) -> agents.Agent:
         with _within("transfer"):
             tables = [{"type": rule} if isinstance(rule, str) else _table("transfer", rule) for rule in listed]
             table["transfer"] = agents.transfer.Minimum(tuple(_chosen(rule, rules)() for rule in tables))
-    return _chosen(table, {name: getattr(agents, name) for name in _AGENTS}, ("n_known", "v_max", "tol"))()
+    own = inspect.getmembers(named, lambda x: inspect.isfunction(x) and x.__module__ == named.__name__)
+    return _chosen(table, {name: make for name, make in own if not name.startswith("_")}, ("n_known", "v_max", "tol"))()
 
 
 def _tasks(table: dict[str, Any], folder: Path) -> Callable[..., Any]:
-    def from_map(
-        path: str | None = None,
-        text: str | None = None,
-        gamma: float = 0.9,
-        legend: Any = None,
-        slip: float = 0.0,
-        default_reward: float = 0.0,
-        one_goal_per_task: Any = False,
-    ) -> Any:
-        if (path is None) == (text is None) or not isinstance(text, str | None):
+    @_with_keywords_of(envs.from_map)
+    def from_map(path: str | None = None, text: Any = None, **keywords: Any) -> Any:
+        if (path is None) == (text is None):
             raise ValueError("a map needs either the key 'path' or the key 'text', in quotes")
-        options = {"slip": slip, "default_reward": default_reward, "one_goal_per_task": one_goal_per_task}
-        source = _path("path", path, folder) if text is None else text
-        return envs.from_map(source, gamma, legend=_table("tasks.legend", legend or {}), **options)
+        _table("tasks.legend", keywords.get("legend", {}))
+        return envs.from_map(_path("path", path, folder) if text is None else text, **keywords)
 
-    def from_npz(path: str, gamma: float | None = None, layout: str = "state-first") -> Any:
-        return envs.from_npz(_path("path", path, folder), gamma, layout)
+    @_with_keywords_of(envs.from_npz)
+    def from_npz(path: str, **keywords: Any) -> Any:
+        return envs.from_npz(_path("path", path, folder), **keywords)
 
-    def from_gymnasium(id: str, gamma: float = 0.9, options: Any = None) -> Any:
-        return envs.from_gymnasium(str(id), gamma, **_table("tasks.options", options or {}))
+    @_with_keywords_of(envs.from_gymnasium)
+    def from_gymnasium(id: str, options: Any = None, **keywords: Any) -> Any:
+        return envs.from_gymnasium(str(id), **keywords, **_table("tasks.options", options or {}))
 
     if table.get("pool_size") == "fresh":
         table["pool_size"] = None
-    makers = {name: getattr(envs, name) for name in envs.__all__ if name not in _NOT_TASKS}
+    makers = {name: getattr(envs, name) for name in envs.__all__ if not name.startswith(_NOT_FAMILIES)}
     return _chosen(table, makers | {"map": from_map, "npz": from_npz, "gymnasium": from_gymnasium})
+
+
+def _with_keywords_of(importer: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Shows the parameters of `importer`, after its first, in place of a function's `**keywords`."""
+
+    def decorate(function: Any) -> Any:
+        own, others = (list(inspect.signature(x).parameters.values()) for x in (function, importer))
+        keys = (p.replace(kind=p.KEYWORD_ONLY) for p in own + others[1:] if p.kind != p.VAR_KEYWORD)
+        function.__signature__ = inspect.Signature(list(keys))
+        return function
+
+    return decorate
