@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from jaxlrl.experiment.store import load
     from jaxlrl.mdp import MDP
     from jaxlrl.planning import optimal_return, policy_evaluation, value_iteration
-    from jaxlrl.tasks import FreshTasks, Tasks
+    from jaxlrl.sequences import FreshTasks
+    from jaxlrl.tasks import Tasks
 
 __all__ = [
     "MDP",
@@ -38,7 +39,7 @@ __all__ = [
 
 _HOMES = {
     "MDP": "mdp",
-    "FreshTasks": "tasks",
+    "FreshTasks": "sequences",
     "Tasks": "tasks",
     "optimal_return": "planning",
     "policy_evaluation": "planning",

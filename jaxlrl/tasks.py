@@ -1,9 +1,9 @@
-"""Task distributions: a finite pool, or a fresh draw for every task."""
+"""A finite pool of tasks."""
 
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -46,7 +46,7 @@ class Tasks(Tables):
         if not mdps:
             raise ValueError("mdps is empty; a pool needs at least one task")
         for i, mdp in enumerate(mdps):
-            _check_alike(f"task {i}", mdp, mdps[0], "task 0")
+            check_alike(f"task {i}", mdp, mdps[0], "task 0")
         chances = np.full(len(mdps), 1 / len(mdps)) if probabilities is None else probabilities
         chances = arguments.distribution("probabilities (one for each task)", chances, (len(mdps),))
         chances.flags.writeable = False
@@ -57,6 +57,13 @@ class Tasks(Tables):
     def reward_bounds(self) -> tuple[Any, Any]:
         """The given bounds; else [0, 1] if all rewards lie there; else the smallest interval with them and 0."""
         return self.given_bounds or super().reward_bounds
+
+    @property
+    def pool(self) -> "Tasks":
+        """As a `TaskSequence`, a pool is its own pool and its own example."""
+        return self
+
+    example = pool
 
     def __len__(self) -> int:
         return len(self.probability)
@@ -73,47 +80,11 @@ class Tasks(Tables):
         return f"Tasks({len(self)} tasks, {self._summary()})"
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class FreshTasks:
-    """A task distribution with no finite pool: every task of every seed is a new draw.
-
-    Args:
-        sample: returns an `MDP`, given a NumPy generator that must be its only source of randomness.
-        reward_bounds: the range of all rewards. It cannot be read off a pool, and every draw is checked against it.
-        same_successors: a promise, checked on every draw, that all tasks have the same possible transitions.
-            Sparse tasks then run on successor lists, in place of dense tables.
-    """
-
-    sample: Callable[[np.random.Generator], MDP]
-    reward_bounds: tuple[float, float] = (0.0, 1.0)
-    same_successors: bool = False
-
-    def __post_init__(self) -> None:
-        _check_alike("the result of sample", self.example, self.example, "")
-        object.__setattr__(self, "reward_bounds", _checked_bounds(self.reward_bounds, [self.example]))
-
-    @functools.cached_property
-    def example(self) -> MDP:
-        """One draw, which fixes the sizes and gamma."""
-        return self.sample(np.random.default_rng(0))
-
-    def draw(self, seed: int, count: int) -> Tasks:
-        """Returns the first `count` tasks that a run with `seed` meets, in order."""
-        mdps = [self.sample(np.random.default_rng([seed, task, 1])) for task in range(count)]
-        for i, mdp in enumerate(mdps):
-            _check_alike(f"task {i} of seed {seed}", mdp, self.example, "the first draw")
-        support = self.example.support if self.same_successors else Support()
-        return _stack(mdps, support, np.full(count, 1 / count), _checked_bounds(self.reward_bounds, mdps))
-
-    def __repr__(self) -> str:
-        return f"FreshTasks(like {self.example!r})"
-
-
 def as_pool(tasks: Any) -> Tasks:
     """Returns a pool as it is, and an MDP as a pool of one."""
     if isinstance(tasks, Tasks):
         return tasks
-    if isinstance(tasks, FreshTasks):
+    if hasattr(tasks, "draw"):
         raise TypeError("this needs a finite pool of tasks; draw one with tasks.draw(seed, count)")
     if not isinstance(tasks, MDP):
         raise TypeError(f"expected an MDP or Tasks, got {type(tasks).__name__}; see MDP.from_arrays, Tasks.from_mdps")
@@ -126,7 +97,8 @@ def as_pool(tasks: Any) -> Tasks:
     return tasks.cache["pool"]
 
 
-def _check_alike(name: str, mdp: Any, first: MDP, first_name: str) -> None:
+def check_alike(name: str, mdp: Any, first: MDP, first_name: str) -> None:
+    """Refuses a task that cannot share a lifetime with `first`."""
     if not isinstance(mdp, MDP):
         raise TypeError(f"{name} must be an MDP, got {type(mdp).__name__}")
     sizes, expected = (mdp.num_states, mdp.num_actions), (first.num_states, first.num_actions)

@@ -13,8 +13,8 @@ from jaxlrl.agents.protocol import Experience, Put, Setting, State, Step, apply
 from jaxlrl.agents.transfer import Minimum, Vmax
 from jaxlrl.arguments import Array
 from jaxlrl.dp import sums
+from jaxlrl.sequences import TaskSequence
 from jaxlrl.tables import forbid
-from jaxlrl.tasks import FreshTasks, Tasks
 
 
 @part
@@ -66,10 +66,10 @@ class Agent:
 
         return parts.rebuild(self, change)
 
-    def for_tasks(self, tasks: Tasks | FreshTasks) -> "Agent":
+    def for_tasks(self, tasks: TaskSequence) -> "Agent":
         """Returns the agent as the engine takes it: every default that depends on the tasks is a number."""
         ready = parts.rebuild(self, lambda inner: inner.prepare(tasks) if hasattr(inner, "prepare") else inner)
-        gamma = tasks.example.gamma if isinstance(tasks, FreshTasks) else tasks.gamma
+        gamma = tasks.example.gamma
         v_max = tasks.reward_bounds[1] / (1 - gamma) if self.v_max is None else self.v_max
         long_sums = self.n_known > sums.FEW_TERMS
         return dataclasses.replace(ready, transfer=Minimum((ready.transfer,)), v_max=v_max, long_sums=long_sums)

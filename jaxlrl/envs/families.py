@@ -10,8 +10,9 @@ import numpy as np
 
 from jaxlrl import arguments, machine
 from jaxlrl.mdp import MDP
+from jaxlrl.sequences import FreshTasks
 from jaxlrl.tables import OWN
-from jaxlrl.tasks import FreshTasks, Tasks
+from jaxlrl.tasks import Tasks
 
 MAX_POOL = 100_000
 _COPIES = 2

@@ -14,7 +14,8 @@ from jaxlrl.engine.lifetime import Job
 from jaxlrl.engine.world import World
 from jaxlrl.experiment.definition import Experiment, Group
 from jaxlrl.planning import returns_to_reach
-from jaxlrl.tasks import FreshTasks, Tasks
+from jaxlrl.sequences import FreshTasks
+from jaxlrl.tasks import Tasks
 
 _KEPT_DRAWS = 32
 

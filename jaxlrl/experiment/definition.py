@@ -17,7 +17,8 @@ from jaxlrl.engine.world import World
 from jaxlrl.experiment import axes
 from jaxlrl.experiment.axes import Axis
 from jaxlrl.experiment.fingerprint import code_of
-from jaxlrl.tasks import FreshTasks, Tasks, as_pool
+from jaxlrl.sequences import FreshTasks
+from jaxlrl.tasks import Tasks, as_pool
 
 MAX_SEEDS = 10_000_000
 MAX_TASKS = 1_000_000

@@ -8,7 +8,8 @@ import numpy as np
 from jaxlrl import arguments
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.fingerprint import digest, plain
-from jaxlrl.tasks import FreshTasks, Tasks
+from jaxlrl.sequences import FreshTasks
+from jaxlrl.tasks import Tasks
 
 _FRESH_DRAWS = 4
 

@@ -19,7 +19,7 @@ from jaxlrl.engine.world import World
 from jaxlrl.experiment.batch import Batch
 from jaxlrl.experiment.definition import define, parse_seeds
 from jaxlrl.mdp import MDP
-from jaxlrl.tasks import FreshTasks
+from jaxlrl.sequences import FreshTasks
 
 
 class Inspector:

@@ -15,13 +15,14 @@ from jaxlrl.distances import pairwise
 from jaxlrl.mdp import MDP, Grid
 from jaxlrl.planning import policy_table
 from jaxlrl.plot import style
-from jaxlrl.tasks import FreshTasks, Tasks, as_pool
+from jaxlrl.sequences import TaskSequence, as_sequence
+from jaxlrl.tasks import Tasks, as_pool
 
 _ENDS = {(False, False): "neither", (True, False): "min", (False, True): "max", (True, True): "both"}
 
 
 def grid(
-    tasks: MDP | Tasks | FreshTasks,
+    tasks: MDP | TaskSequence,
     values: Any = None,
     policy: Any = None,
     *,
@@ -39,7 +40,7 @@ def grid(
         policy: [S, A] probabilities or [S] actions, drawn as arrows. A forbidden action gets none.
         label: of the colour bar.
     """
-    pool = as_pool(tasks.example if isinstance(tasks, FreshTasks) else tasks)
+    pool = as_sequence(tasks).example
     if pool.grid is None:
         raise ValueError("these tasks lie on no grid; build them with envs.grid or envs.from_map")
     layout, (entered, paid) = pool.grid, _arrivals(pool)

@@ -11,8 +11,8 @@ from jaxlrl.agents.transfer.sources import PriorRule, Sources
 from jaxlrl.arguments import Array
 from jaxlrl.dp.model import Model
 from jaxlrl.dp.solver import greedy_fixed_point
+from jaxlrl.sequences import TaskSequence
 from jaxlrl.tables import forbid
-from jaxlrl.tasks import FreshTasks, Tasks
 
 _NOISE_WEIGHT = 6.0  # Where an outcome is a coin toss between Vmin and the highest value, b is three standard errors.
 
@@ -50,7 +50,7 @@ class Backup(PriorRule):
     d_max: Any = None
     epsilon: float = 0.0
 
-    def prepare(self, tasks: Tasks | FreshTasks) -> Self:
+    def prepare(self, tasks: TaskSequence) -> Self:
         return PriorRule.prepare(dataclasses.replace(self, online=self.online or self.d_max is None), tasks)
 
     def init(self, setting: Setting) -> Memory:

@@ -9,16 +9,16 @@ from jaxlrl import arguments, theory
 from jaxlrl.agents.parts import checked, part
 from jaxlrl.agents.protocol import Experience, Setting
 from jaxlrl.arguments import Array
-from jaxlrl.tasks import FreshTasks, Tasks
+from jaxlrl.sequences import TaskSequence
 
 
-def rarest(p_min: float | None, tasks: Tasks | FreshTasks) -> float:
+def rarest(p_min: float | None, tasks: TaskSequence) -> float:
     """Returns `p_min` or, without one, the least chance of any task that the pool can yield."""
     if p_min is not None:
         return p_min
-    if isinstance(tasks, FreshTasks):
+    if tasks.pool is None:
         raise ValueError("fresh tasks have no least probability; give the agent p_min or warmup_tasks")
-    return float(tasks.probabilities[tasks.probabilities > 0].min())
+    return float(tasks.pool.probabilities[tasks.pool.probabilities > 0].min())
 
 
 def check_warmup(rule: Any) -> None:
@@ -50,7 +50,7 @@ class MaxQInit:
     def __post_init__(self) -> None:
         check_warmup(self)
 
-    def prepare(self, tasks: Tasks | FreshTasks) -> Self:
+    def prepare(self, tasks: TaskSequence) -> Self:
         warmup = self.warmup_tasks or theory.maxqinit_tasks(rarest(self.p_min, tasks), self.delta)
         return dataclasses.replace(self, p_min=None, warmup_tasks=warmup)
 

@@ -18,7 +18,7 @@ from jaxlrl.distances.bounds import prior
 from jaxlrl.distances.equations import Limits, Scale, either_allows
 from jaxlrl.dp.model import Model
 from jaxlrl.planning import tolerance
-from jaxlrl.tasks import FreshTasks, Tasks
+from jaxlrl.sequences import TaskSequence
 
 _SHARE = 2.0**-7
 
@@ -83,8 +83,8 @@ class PriorRule:
             online=arguments.flag("online", self.online),
         )
 
-    def prepare(self, tasks: Tasks | FreshTasks) -> Self:
-        example = tasks.example if isinstance(tasks, FreshTasks) else tasks
+    def prepare(self, tasks: TaskSequence) -> Self:
+        example = tasks.example
         d_max = prior(math.inf if self.d_max is None else self.d_max, (example.num_states, example.num_actions))
         warmup = None
         if self.online:
