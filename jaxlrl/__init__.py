@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxlrl import agents, analysis, checks, distances, envs, jumpstart, papers, plot, theory
-    from jaxlrl.experiment.api import run, sweep
-    from jaxlrl.experiment.export import to_csv
-    from jaxlrl.experiment.inspector import Inspector
-    from jaxlrl.experiment.store import load
+    from jaxlrl.api import run, sweep
+    from jaxlrl.inspector import Inspector
     from jaxlrl.mdp import MDP
     from jaxlrl.planning import optimal_return, policy_evaluation, value_iteration
     from jaxlrl.sequences import FreshTasks
+    from jaxlrl.storage.export import to_csv
+    from jaxlrl.storage.loading import load
     from jaxlrl.tasks import Tasks
 
 __all__ = [
@@ -44,11 +44,11 @@ _HOMES = {
     "optimal_return": "planning",
     "policy_evaluation": "planning",
     "value_iteration": "planning",
-    "run": "experiment.api",
-    "sweep": "experiment.api",
-    "load": "experiment.store",
-    "to_csv": "experiment.export",
-    "Inspector": "experiment.inspector",
+    "run": "api",
+    "sweep": "api",
+    "load": "storage.loading",
+    "to_csv": "storage.export",
+    "Inspector": "inspector",
 }
 
 

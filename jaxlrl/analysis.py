@@ -1,6 +1,8 @@
 """Means with intervals over seeds. Seeds are independent; the tasks and episodes of one seed are not."""
 
+import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ import xarray as xr
 from scipy import special
 
 from jaxlrl import arguments
+from jaxlrl.engine.schema import UNUSED
 
 FINAL_SHARE = 0.1
 """A measure named `final_...` covers this share of each task's episodes, at its end, to the nearest whole bin."""
@@ -128,7 +131,16 @@ def summary(
         found = interval(per_seed(results, measure), confidence)
         columns |= {measure: found["mean"], f"{measure}_ci": found["high"] - found["mean"]}
     table = xr.Dataset(columns)
-    return Table((table if table.dims else table.expand_dims(row=[0])).reset_coords(drop=True).to_dataframe())
+    frame = (table if table.dims else table.expand_dims(row=[0])).reset_coords(drop=True).to_dataframe()
+    if isinstance(frame.index, pd.MultiIndex) or any(UNUSED in results[dim].attrs for dim in table.dims):
+        dims, values = list(frame.index.names), per_seed(results, next(iter(columns)))
+        rows = distinct(values, dims)
+        frame = frame.iloc[[np.ravel_multi_index(cell, [table.sizes[dim] for dim in dims]) for cell in rows]]
+        labels = [[own.get(dim, "") for own in rows.values()] for dim in dims]
+        frame.index = (
+            pd.MultiIndex.from_arrays(labels, names=dims) if len(dims) > 1 else pd.Index(labels[0], name=dims[0])
+        )
+    return Table(frame)
 
 
 def audit(results: xr.Dataset, confidence: float = 0.95) -> pd.DataFrame:
@@ -150,6 +162,28 @@ def of_agent(values: xr.DataArray, name: str) -> xr.DataArray:
     """Returns one agent's values."""
     names = values["agent"].values.tolist() if "agent" in values.dims else []
     return values.sel(agent=arguments.choice("agent", name, names), drop=True)
+
+
+def distinct(values: xr.DataArray, dims: Sequence[str]) -> dict[tuple[int, ...], dict[str, Any]]:
+    """Returns the cells over `dims` that are worth a row or a line, each with the labels that matter for it.
+
+    A setting that an agent lacks has no label, and its repeats are left out, as are cells outside the agent's grid.
+    """
+    table, labels = values.transpose(*dims, ...).values, {dim: values[dim].values.tolist() for dim in dims}
+    unused = {dim: json.loads(values[dim].attrs.get(UNUSED, "[]")) for dim in dims}
+    agent, found = values["agent"].item() if "agent" in values.coords and "agent" not in values.dims else None, {}
+    for cell in np.ndindex(table.shape[: len(dims)]):
+        own = {dim: labels[dim][i] for dim, i in zip(dims, cell, strict=True)}
+        name, repeat = own.get("agent", agent), False
+        for axis, dim in enumerate(dims):
+            # A difference from another agent may vary with that agent's setting.
+            along = table[(*cell[:axis], slice(None), *cell[axis + 1 :])]
+            if name in unused[dim] and np.array_equal(along, np.broadcast_to(along[0], along.shape), equal_nan=True):
+                repeat |= cell[axis] > 0
+                del own[dim]
+        if not repeat and not (len(dims) > 1 and np.isnan(table[cell]).all()):
+            found[cell] = own
+    return found
 
 
 def _too_coarse(results: xr.Dataset) -> bool:

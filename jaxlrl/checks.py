@@ -12,9 +12,9 @@ import numpy as np
 
 from jaxlrl import agents, envs
 from jaxlrl.agents import Agent, Experience, Put, Step, empirical
+from jaxlrl.api import run
+from jaxlrl.dp.identity import traced_anew
 from jaxlrl.engine.lifetime import Life
-from jaxlrl.experiment.api import run
-from jaxlrl.experiment.batch import Batch
 from jaxlrl.experiment.definition import define
 
 _NEEDS_VALUE = (
@@ -54,7 +54,7 @@ def agent(
     tasks = envs.tight(size=4, pool_size=2, slip=0.0) if tasks is None else tasks
     sizes: dict[str, Any] = {"num_tasks": num_tasks, "episodes": episodes, "horizon": horizon}
     experiment = define(own, tasks, **sizes)
-    world, job = jax.tree.map(jnp.asarray, Batch(experiment, np.zeros(1, int)).example(experiment.groups[0]))
+    world, job = jax.tree.map(jnp.asarray, experiment.groups[0].example())
     life = Life(experiment.plan, world, job, jnp.uint32(0))
     state = _check_learner(job.agent.learner, life)
     for rule in job.agent.transfer.rules:
@@ -68,7 +68,7 @@ def agent(
         depth = results["violation"].isel(agent=0)
         if optimism and depth.max() > 0:
             seed, task, at = np.unravel_index(np.argmax(depth.values), depth.shape)
-            grid = experiment.examples[0].grid
+            grid = experiment.variants[0].example.grid
             place = f"state {at}" + (f", the cell {grid.cells[at]}" if grid else "")
             raise CheckError(
                 f"the bound is not optimistic: in task {task + 1} of seed {seed} it lies {depth.max():.3g} below Q* in "
@@ -125,7 +125,7 @@ def _call(own: Any, method: str, *args: Any, setting: Any = None) -> Any:
     def traced(own: Any, args: tuple[Any, ...], numbers: tuple[Any, ...]) -> Any:
         return getattr(own, method)(*args, *([] if setting is None else [type(setting)(*setting[:3], *numbers)]))
 
-    with _explained(f"{type(own).__name__}.{method}"):
+    with _explained(f"{type(own).__name__}.{method}"), traced_anew():
         return jax.jit(traced)(own, args, () if setting is None else setting[3:])
 
 

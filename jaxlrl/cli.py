@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -18,6 +19,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+_DAMAGED_ENTRY = r"Error reading persistent compilation cache entry for '(\w+)'"
 
 Seeds = Annotated[int | None, typer.Option(help="How many seeds, in place of the default.")]
 Folder = Annotated[Path, typer.Argument(help="A folder of stored results.")]
@@ -52,7 +55,9 @@ def run(
     batch_size: Annotated[int | None, typer.Option(help="The most seeds in one stored batch.")] = None,
 ) -> None:
     """Run an experiment file, or resume it."""
-    from jaxlrl.experiment import api, definition, files, sizing
+    from jaxlrl import api, machine
+    from jaxlrl.execution import runner, sizing
+    from jaxlrl.experiment import definition, files
 
     _cache_compilations()
     experiment, how = files.read(file)
@@ -68,10 +73,10 @@ def run(
     how = defaults | how | {k: v for k, v in given.items() if v is not None}
     if dry_run:
         size = sizing.estimate(experiment, len(definition.parse_seeds(how["seeds"], shard)[1]))
-        working = api.working_memory(experiment, how.get("driver"))
+        working = runner.working_memory(experiment, how.get("driver"))
         print(f"runs    {size.runs:,}\nsteps   {size.steps:,} at most")
-        print(f"memory  {sizing.size(working)} to compute, {sizing.size(size.memory)} to hold all results")
-        print(f"disk    {sizing.size(size.disk)} in {how['out']}")
+        print(f"memory  {machine.size(working)} to compute, {machine.size(size.memory)} to hold all results")
+        print(f"disk    {machine.size(size.disk)} in {how['out']}")
         return
     print(f"{_tables(api.execute(experiment, **how))}\nResults are in {how['out']}")
 
@@ -124,6 +129,17 @@ def _cache_compilations() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxlrl") / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    folder, show = Path(jax.config.values["jax_compilation_cache_dir"]), warnings.showwarning
+
+    def repair_or_show(message: Any, *args: Any, **options: Any) -> None:
+        """JAX never replaces an entry that it cannot read, and names only its function. It writes one that is gone."""
+        if not (damaged := re.match(_DAMAGED_ENTRY, str(message))):
+            return show(message, *args, **options)
+        for entry in folder.glob(f"{damaged[1]}-*-cache"):
+            entry.unlink(missing_ok=True)
+
+    warnings.filterwarnings("always", _DAMAGED_ENTRY)
+    warnings.showwarning = repair_or_show
 
 
 def _tables(results: Any) -> str:

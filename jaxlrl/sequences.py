@@ -85,3 +85,8 @@ class FreshTasks:
 def as_sequence(tasks: Any) -> TaskSequence:
     """Returns a sequence of tasks as it is, and an MDP as a pool of one."""
     return tasks if hasattr(tasks, "pool") else as_pool(tasks)
+
+
+def renewed(tasks: Any) -> Any:
+    """Returns fresh tasks with their example drawn again, since what a sampler reads may have changed."""
+    return dataclasses.replace(tasks) if isinstance(tasks, FreshTasks) else tasks

@@ -10,7 +10,7 @@ import jaxlrl as lrl
 from jaxlrl import cli
 from jaxlrl.agents import named
 from jaxlrl.experiment import files
-from jaxlrl.experiment.description import describe
+from jaxlrl.experiment.description import of_tasks
 from tests.cases import ROOT, python, run
 
 GOOD = """# A naïve comment.
@@ -108,12 +108,12 @@ def test_the_example_files_run(path, command):
 def test_a_file_can_name_arrays_and_fresh_tasks(tmp_path):
     lrl.envs.to_npz(lrl.envs.tight(size=4), tmp_path / "own.npz")
 
-    def experiment(tasks):
+    def made(tasks):
         (tmp_path / "job.toml").write_text(GOOD.replace('"tight"\nsize = 4', tasks), encoding="utf-8")
-        return files.read(tmp_path / "job.toml")[0]
+        return files.read(tmp_path / "job.toml")[0].variants[0]
 
-    assert describe(experiment('"npz"\npath = "own.npz"')) == describe(experiment('"tight"\nsize = 4'))
-    assert isinstance(experiment('"tight"\npool_size = "fresh"').variants[0], lrl.FreshTasks)
+    assert of_tasks(made('"npz"\npath = "own.npz"')) == of_tasks(made('"tight"\nsize = 4'))
+    assert isinstance(made('"tight"\npool_size = "fresh"'), lrl.FreshTasks)
 
 
 def test_a_file_takes_whatever_keys_an_importer_and_whatever_agents_the_library_has(tmp_path, monkeypatch):

@@ -53,18 +53,25 @@ class Agent:
             for field in dataclasses.fields(inner)
             if "derived" not in field.metadata
         }
-        return names - {"learner", "transfer", "rules"}
+        return names - {"rules"}
 
     def replace(self, **settings: Any) -> "Agent":
-        """Returns the agent with settings changed by name, in every part that has them."""
+        """Returns the agent with settings changed by name, in every part that has them.
+
+        A new `learner` or `transfer` is put in first, so that the other settings reach it.
+        """
+        roles = {role: settings.pop(role) for role in ("learner", "transfer") if role in settings}
+        agent = dataclasses.replace(self, **roles) if roles else self
+        if not settings:
+            return agent
         for name in settings:
-            arguments.choice("setting", name, sorted(self.settings))
+            arguments.choice("setting", name, sorted(agent.settings))
 
         def change(inner: Any) -> Any:
             own = {field.name for field in dataclasses.fields(inner)}
             return dataclasses.replace(inner, **{name: settings[name] for name in own & set(settings)})
 
-        return parts.rebuild(self, change)
+        return parts.rebuild(agent, change)
 
     def for_tasks(self, tasks: TaskSequence) -> "Agent":
         """Returns the agent as the engine takes it: every default that depends on the tasks is a number."""

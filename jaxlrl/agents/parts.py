@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, dataclass_transform
 
@@ -26,7 +25,7 @@ def derived(default: Any) -> Any:
 def part(cls: type[Part]) -> type[Part]:
     """Makes a class a frozen dataclass and a pytree.
 
-    Numbers and arrays are traced, so parts that differ only in them share one compilation. Text, booleans,
+    Numbers and arrays are traced, so parts that differ only in them share one compilation. Text, booleans, sets,
     functions and fields declared with `static` are not. `__post_init__` runs on users' values only.
     """
     if "__repr__" not in vars(cls):
@@ -85,6 +84,11 @@ def walk(value: Any) -> Iterator[Any]:
             yield from walk(item)
 
 
+def is_built_in(value: Any) -> bool:
+    """Tells whether all parts in `value` are the library's own, so that it reads nothing of a user's."""
+    return all(type(inner).__module__.startswith("jaxlrl.") for inner in walk(value))
+
+
 def rebuild(value: Any, change: Callable[[Any], Any]) -> Any:
     """Returns `value` with `change` applied to every part inside it, innermost first."""
     if is_part(value):
@@ -94,7 +98,8 @@ def rebuild(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _is_static(field: dataclasses.Field[Any], value: Any) -> bool:
-    return field.metadata.get("static", False) or isinstance(value, str | bool) or inspect.isfunction(value)
+    function = callable(value) and jax.tree_util.all_leaves([value])
+    return field.metadata.get("static", False) or isinstance(value, str | bool | set | frozenset) or function
 
 
 def _repr(self: Any) -> str:

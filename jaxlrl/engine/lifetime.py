@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     audit: bool = False
     trajectory: bool = False
     code: str = ""
-    """Stands for users' own code in the agent, so that a change to it compiles anew."""
+    """The program's digest if the agent has parts of a user's, so that a change to what they read compiles anew."""
 
 
 class Job(NamedTuple):
@@ -45,6 +45,8 @@ class Job(NamedTuple):
     """Powers of a rounded gamma would drift over a long episode."""
     r_min: Array
     r_max: Array
+    skipped: Array
+    """Episodes left out at the start of each task, so that the same program can make a short trial run."""
 
 
 class Score(NamedTuple):
@@ -129,7 +131,7 @@ class Life:
         event, pending = Event(zero, zero, zero, no, no), jnp.bool_("tally" in mind)
         short = self.plan.horizon <= sums.FEW_TERMS
         score = Score(nothing + 1, nothing, nothing, None, None) if short else Score(None, *[nothing] * 4)
-        return Run(tables, Clock(zero, zero, zero, start, score, event, pending))
+        return Run(tables, Clock(zero, self.job.skipped, zero, start, score, event, pending))
 
     def luck(self, clock: Clock, count: int) -> Luck:
         """Returns the draws of the next `count` steps. In bulk they cost a tenth as much as one by one."""
@@ -212,6 +214,7 @@ class Life:
         """Returns the memory for the next task, and this task's records."""
         experience = self.mind.final_experience(run.tables["mind"])
         found = records.binned_returns(run.tables["returns"], self.plan.bin_size)
+        found |= records.checksums(experience)
         found["sound"] = ~jnp.isnan(experience.q).any()
         if self.plan.trajectory:
             found |= run.tables["trajectory"]

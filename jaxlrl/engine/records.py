@@ -14,24 +14,12 @@ from jaxlrl.tables import forbid
 _TRAJECTORY = ("state", "action", "reward", "next_state")
 
 
-def dimensions(name: str) -> tuple[str, ...]:
-    """Returns the axes of a record, after those of the run and the task."""
-    if name in ("discounted_return", "reward"):
-        return ("episode",)
-    if name.startswith("step_"):
-        return ("episode", "step")
-    if name == "violation":
-        return ("state",)
-    scalars = (
-        "sound",
-        "violation_rate",
-        "violation_depth",
-        "looseness",
-        "tightened",
-        "q_violation_rate",
-        "q_violation_depth",
-    )
-    return () if name in scalars else ("update",)
+def checksums(experience: Experience) -> State:
+    """Returns a mean of each table, with uneven weights so that a value in another place shows."""
+    shape = experience.q.shape
+    weights = 0.5 + (jnp.arange(experience.q.size).reshape(shape) * 37 % 64) / 64
+    tables = {"q_checksum": experience.q, "bound_checksum": experience.bound}
+    return {name: jnp.where(jnp.isfinite(table), weights * table, 0).mean() for name, table in tables.items()}
 
 
 def binned_returns(returns: Array, bin_size: int) -> State:

@@ -1,1 +1,1 @@
-"""Experiments: their definition, their batches on devices and clusters, and their store."""
+"""What to run: the cases, the programs that they share, and the shape of their results."""

@@ -1,120 +1,82 @@
-"""An experiment: all that decides a seed's result, checked, and sorted into groups that share a compiled program."""
+"""An experiment: all that decides a seed's result, checked and spelt out as cases."""
 
 import dataclasses
 import functools
 import itertools
-from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlrl import arguments
 from jaxlrl.agents import Agent
-from jaxlrl.agents.parts import walk
+from jaxlrl.engine import draws
 from jaxlrl.engine.lifetime import Plan
-from jaxlrl.engine.world import World
 from jaxlrl.experiment import axes
-from jaxlrl.experiment.axes import Axis
-from jaxlrl.experiment.fingerprint import code_of
-from jaxlrl.sequences import FreshTasks
-from jaxlrl.tasks import Tasks, as_pool
+from jaxlrl.experiment.axes import Axis, Label
+from jaxlrl.experiment.groups import Case, Group, sort_into_groups
+from jaxlrl.experiment.results import Layout
+from jaxlrl.sequences import TaskSequence, as_sequence
+from jaxlrl.tasks import Tasks
 
+MAX_CELLS = 100_000
 MAX_SEEDS = 10_000_000
 MAX_TASKS = 1_000_000
 MAX_STEPS = 2**31 - 1  # In one task.
 
 
-class Case(NamedTuple):
-    """One agent on one variant of the tasks. An agent that lacks a swept setting fills several cells of the grid."""
-
-    name: str
-    agent: Agent
-    variant: int
-    cells: list[tuple[int, ...]]
-
-
-class Group(NamedTuple):
-    """Cases that differ only in numbers."""
-
-    plan: Plan
-    cases: list[Case]
-    agents: Agent
-    """Their agents, stacked."""
-    world: World | None
-    """Their pools, lined up; None for fresh tasks."""
-    offsets: dict[int, int]
-    """Where each variant's pool begins in `world`."""
-    solve: bool
-    """Whether the world needs Q*."""
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Experiment:
-    """Build one with `define`."""
+    """Build one with `define`, anew for each call: it holds what users' code gave when it was built."""
 
     agents: dict[str, Agent]
-    axes: tuple[Axis, ...]
-    variants: list[Tasks | FreshTasks]
+    grids: dict[str, list[Axis]]
+    """The axes of each agent, with those of the tasks."""
+    labels: dict[str, list[Label]]
+    """Of each swept dimension."""
+    variants: list[TaskSequence]
     """The tasks for each combination of the tasks' swept parameters."""
+    cases: list[Case]
     plan: Plan
     unscored_tasks: int
     order: tuple[int, ...] | None
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """The grid: agents, then each axis."""
-        return len(self.agents), *(len(axis.values) for axis in self.axes)
-
-    @property
     def task_axes(self) -> list[Axis]:
-        return [axis for axis in self.axes if axis.of_tasks]
+        return _task_axes(self.grids)
 
     @property
-    def examples(self) -> list[Any]:
-        """For each variant, tables with its sizes and gamma."""
-        return [tasks.example if isinstance(tasks, FreshTasks) else tasks for tasks in self.variants]
+    def task_labels(self) -> list[dict[str, Label]]:
+        """Of each variant."""
+        names, cells = [x.name for x in self.task_axes], itertools.product(*(x.labels for x in self.task_axes))
+        return [dict(zip(names, cell, strict=True)) for cell in cells]
+
+    @property
+    def lifetime(self) -> dict[str, Any]:
+        """The arguments of `run` that all cases share."""
+        plan = {name: value for name, value in self.plan._asdict().items() if name != "code"}
+        return plan | {
+            "num_tasks": self.plan.num_tasks - self.unscored_tasks,
+            "unscored_tasks": self.unscored_tasks,
+            "order": self.order and list(self.order),
+            "precision": arguments.float_type().name,
+        }
 
     @functools.cached_property
-    def cases(self) -> list[Case]:
-        found: dict[Hashable, Case] = {}
-        for number, (name, agent) in enumerate(self.agents.items()):
-            own = agent.settings
-            for cell in np.ndindex(self.shape[1:]):
-                variant, settings = 0, {}
-                for axis, i in zip(self.axes, cell, strict=True):
-                    if axis.of_tasks:
-                        variant = variant * len(axis.values) + i
-                    elif axis.keyword in own:
-                        settings[axis.keyword] = i, axis.values[i]
-                if (key := (name, variant, *(i for i, _ in settings.values()))) not in found:
-                    changed = agent.replace(**{keyword: value for keyword, (_, value) in settings.items()})
-                    found[key] = Case(name, changed.for_tasks(self.variants[variant]), variant, [])
-                found[key].cells.append((number, *cell))
-        return list(found.values())
+    def layout(self) -> Layout:
+        places = [(case.name, case.labels) for case in self.cases]
+        shapes = [(tasks.example.num_states, tasks.example.num_actions) for tasks in self.variants]
+        return Layout(places, self.labels, [axis.name for axis in self.task_axes], self.lifetime, shapes)
 
     @functools.cached_property
     def groups(self) -> list[Group]:
-        layouts = [i if isinstance(tasks, FreshTasks) else _layout(tasks) for i, tasks in enumerate(self.variants)]
-        alike: dict[Hashable, list[Case]] = {}
-        for case in self.cases:
-            leaves, structure = jax.tree.flatten(case.agent)
-            alike.setdefault((structure, *map(np.shape, leaves), layouts[case.variant]), []).append(case)
-        return [self._group(cases) for cases in alike.values()]
+        return sort_into_groups(self.cases, self.variants, self.plan)
 
-    def _group(self, cases: list[Case]) -> Group:
-        agents = jax.tree.map(lambda *leaves: np.array(leaves), *(case.agent for case in cases))
-        plan = self.plan._replace(code="".join(code_of(type(part)) for part in walk(cases[0].agent)))
-        solve = self.plan.audit or cases[0].agent.needs("optimal_q")
-        pools: dict[int, Any] = {case.variant: self.variants[case.variant] for case in cases}
-        first = pools[cases[0].variant]
-        if isinstance(first, FreshTasks):
-            return Group(plan, cases, agents, None, dict.fromkeys(pools, 0), solve)
-        offsets = dict(zip(pools, itertools.accumulate(map(len, pools.values()), initial=0), strict=False))
-        cache, key = first.cache if len(pools) == 1 else {}, ("world", solve, arguments.float_type())
-        if key not in cache:
-            cache[key] = World.of(list(pools.values()), solve=solve)
-        return Group(plan, cases, agents, cache[key], offsets, solve)
+    def picks(self, pool: Tasks, seeds: np.ndarray) -> np.ndarray:
+        """Returns the tasks that the seeds meet, as [seed, task] indices into a pool."""
+        order = self.order or draws.task_order(seeds, self.plan.num_tasks, pool.probabilities)
+        return np.broadcast_to(np.asarray(order, np.int32), (len(seeds), self.plan.num_tasks))
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -138,8 +100,11 @@ def define(
 ) -> Experiment:
     """Checks the arguments of `run` that decide its results."""
     agents = _agents(agents)
-    swept = axes.parse({} if over is None else over, agents.values(), tasks)
-    variants = _variants(tasks, [axis for axis in swept if axis.of_tasks])
+    grids = axes.parse({} if over is None else over, agents, tasks)
+    labels = axes.labels_of(grids.values(), over or ())
+    if (cells := math.prod(map(len, labels.values()))) > MAX_CELLS:
+        raise ValueError(f"a grid may have {MAX_CELLS:,} cells, but this one has {cells:,}")
+    variants = _variants(tasks, _task_axes(grids))
     unscored = arguments.integer("unscored_tasks", unscored_tasks, 0, MAX_TASKS)
     order = None if order is None else _order(order, variants)
     if num_tasks is None:
@@ -151,14 +116,19 @@ def define(
     flags = {"restart": restart, "diagnostics": diagnostics, "audit": audit, "trajectory": trajectory}
     checked: dict[str, Any] = {name: arguments.integer(name, value) for name, value in sizes.items()}
     checked |= {name: arguments.flag(name, value) for name, value in flags.items()}
-    plan = Plan(total, **checked)
+    plan = _checked(Plan(total, **checked))
+    cases = [case for name, agent in agents.items() for case in _cases(name, agent, grids[name], variants)]
+    return Experiment(agents, grids, labels, variants, cases, plan, unscored, order)
+
+
+def _checked(plan: Plan) -> Plan:
     if plan.episodes * plan.horizon > MAX_STEPS:
         raise ValueError(f"episodes x horizon may be {MAX_STEPS:,}, got {plan.episodes * plan.horizon:,}")
     if plan.episodes % plan.bin_size:
-        raise ValueError(f"bin_size must divide episodes, but {bin_size} does not divide {episodes}")
+        raise ValueError(f"bin_size must divide episodes, but {plan.bin_size} does not divide {plan.episodes}")
     if plan.trajectory and plan.bin_size > 1:
         raise ValueError("a trajectory is recorded by episode, so it needs bin_size=1")
-    return Experiment(agents, swept, variants, plan, unscored, order)
+    return plan
 
 
 def parse_seeds(seeds: Any, shard: Any = None) -> tuple[np.ndarray, np.ndarray]:
@@ -197,24 +167,39 @@ def _agents(agents: Any) -> dict[str, Agent]:
     return dict(agents)
 
 
-def _variants(tasks: Any, swept: list[Axis]) -> list[Tasks | FreshTasks]:
+def _variants(tasks: Any, swept: list[Axis]) -> list[TaskSequence]:
     keywords = [axis.keyword for axis in swept]
     grid = (dict(zip(keywords, values, strict=True)) for values in itertools.product(*(axis.values for axis in swept)))
     made = [tasks(**parameters) for parameters in grid] if callable(tasks) else [tasks]
-    return [variant if isinstance(variant, FreshTasks) else as_pool(variant) for variant in made]
+    return [as_sequence(variant) for variant in made]
 
 
-def _order(order: Any, variants: list[Tasks | FreshTasks]) -> tuple[int, ...]:
+def _task_axes(grids: dict[str, list[Axis]]) -> list[Axis]:
+    return [axis for axis in next(iter(grids.values())) if axis.of_tasks]
+
+
+def _cases(name: str, agent: Agent, grid: list[Axis], variants: list[TaskSequence]) -> Iterator[Case]:
+    """Yields each case once. A setting may be one that only some of the swept learners and rules have."""
+    seen = set()
+    for cell in np.ndindex(*(len(axis.values) for axis in grid)):
+        chosen = {axis.keyword: axis.values[i] for axis, i in zip(grid, cell, strict=True) if not axis.of_tasks}
+        changed = agent.replace(**{role: chosen[role] for role in ("learner", "transfer") if role in chosen})
+        own, variant, labels = changed.settings, 0, {}
+        for axis, i in zip(grid, cell, strict=True):
+            variant = variant * len(axis.values) + i if axis.of_tasks else variant
+            if axis.of_tasks or axis.keyword in own:
+                labels[axis.name] = axis.labels[i]
+        if (key := tuple(labels.items())) not in seen:
+            seen.add(key)
+            changed = changed.replace(**{keyword: value for keyword, value in chosen.items() if keyword in own})
+            yield Case(name, labels, changed.for_tasks(variants[variant]), variant)
+
+
+def _order(order: Any, variants: list[TaskSequence]) -> tuple[int, ...]:
     if isinstance(order, str) or not np.iterable(order):
         raise TypeError(f"order must be a list of indices into the pool, got {order!r}")
-    pools = [tasks for tasks in variants if isinstance(tasks, Tasks)]
+    pools = [tasks.pool for tasks in variants if tasks.pool is not None]
     if len(pools) < len(variants):
         raise ValueError("order lists indices into a pool, but fresh tasks have none")
     size = min(map(len, pools))
     return tuple(arguments.integer(f"order[{i}], an index into the pool,", x, 0, size - 1) for i, x in enumerate(order))
-
-
-def _layout(pool: Tasks) -> Hashable:
-    """Pools with equal layouts can be lined up in one world."""
-    lists = pool.support.successor
-    return pool.probability.shape[1:], None if lists is None else np.asarray(lists).tobytes()

@@ -16,7 +16,7 @@ from jaxlrl.mdp import MDP, Grid
 from jaxlrl.planning import policy_table
 from jaxlrl.plot import style
 from jaxlrl.sequences import TaskSequence, as_sequence
-from jaxlrl.tasks import Tasks, as_pool
+from jaxlrl.tasks import Tasks
 
 _ENDS = {(False, False): "neither", (True, False): "min", (False, True): "max", (True, True): "both"}
 

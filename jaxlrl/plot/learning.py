@@ -21,13 +21,16 @@ def curves(values: xr.DataArray, x: str, ax: Axes | None = None, *, legend: bool
         found = found.expand_dims("agent")
     others = [str(dim) for dim in found["mean"].dims if dim not in (x, "agent")]
     found = found.transpose("agent", *others, x)
-    if (count := found["mean"].size // found.sizes[x]) > MAX_LINES:
-        raise ValueError(f"that would be {count} lines, over {', '.join(['agent', *others])}; select some with .sel")
+    lines = analysis.distinct(found["mean"], ["agent", *others])
+    if len(lines) > MAX_LINES:
+        raise ValueError(
+            f"that would be {len(lines)} lines, over {', '.join(['agent', *others])}; select some with .sel"
+        )
     ax, names = style.axes(ax), [str(name) for name in found["agent"].values]
     xs: Any = found[x].values
     xs = [style.plain(label) for label in xs] if xs.dtype.kind in "OUb" or not np.isfinite(xs).all() else xs
-    for index in np.ndindex(found["mean"].shape[:-1]):
-        settings = (f"{dim}={found[dim].values[i]}" for dim, i in zip(others, index[1:], strict=True))
+    for index, labels in lines.items():
+        settings = (f"{dim}={label}" for dim, label in labels.items() if dim != "agent")
         color = style.color(names[index[0]], names)
         # A curve that lies on others is broken, so that they show through.
         hidden = sum(_overlaps(line.get_ydata(), found["mean"].values[index]) for line in ax.get_lines())

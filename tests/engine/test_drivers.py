@@ -9,7 +9,6 @@ import jaxlrl as lrl
 from jaxlrl import agents, envs
 from jaxlrl.dp import compilation
 from jaxlrl.engine import drivers
-from jaxlrl.experiment.batch import Batch
 from jaxlrl.experiment.definition import define
 from tests.cases import run
 
@@ -50,7 +49,7 @@ def test_a_kernel_may_have_an_input_that_xla_drops():
 
 def program(agent, driver):
     experiment = define(agent, envs.tight(size=7), num_tasks=3, episodes=333, horizon=5)
-    args = (*Batch(experiment, np.arange(32)).jobs(experiment.groups[0], np.arange(32)), np.int32(32))
+    args = (*experiment.groups[0].example(32), np.int32(32))
     return drivers.DRIVERS[driver], experiment.plan, args
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from jaxlrl import arguments
-from jaxlrl.experiment import atomic
+from jaxlrl.storage import atomic
 
 _ROWS = 2**19  # Written at a time.
 # Where a cell may begin, for a spreadsheet that splits at semicolons or tabs too, and a formula follows.

@@ -12,14 +12,13 @@ from jaxlrl import arguments
 from jaxlrl.agents import Agent, Step
 from jaxlrl.arguments import Array
 from jaxlrl.dp.compilation import compiled, default_devices
+from jaxlrl.dp.identity import traced_as
 from jaxlrl.dp.solver import when
 from jaxlrl.engine.drivers import think
 from jaxlrl.engine.lifetime import Job, Life, Plan, Run
 from jaxlrl.engine.world import World
-from jaxlrl.experiment.batch import Batch
 from jaxlrl.experiment.definition import define, parse_seeds
 from jaxlrl.mdp import MDP
-from jaxlrl.sequences import FreshTasks
 
 
 class Inspector:
@@ -42,9 +41,11 @@ class Inspector:
     ) -> None:
         sizes: dict[str, Any] = {"episodes": episodes, "horizon": horizon, "num_tasks": num_tasks, "order": order}
         experiment = define(agent, tasks, **sizes, restart=restart, trajectory=True)
-        self._plan, pool = experiment.groups[0].plan, experiment.variants[0]
-        self._world, self._job = Batch(experiment, parse_seeds([seed])[0]).example(experiment.groups[0])
-        self._pool = pool.draw(seed, self._plan.num_tasks) if isinstance(pool, FreshTasks) else pool
+        (group,), (tasks,), seeds = experiment.groups, experiment.variants, parse_seeds([seed])[0]
+        self._pool = tasks.draw(int(seeds[0]), group.sizes.num_tasks) if tasks.pool is None else tasks.pool
+        order = np.arange(len(self._pool))[None] if group.drawn else experiment.picks(self._pool, seeds)
+        self._plan, self._world = group.plan, group.world_of([self._pool])
+        self._job = jax.tree.map(lambda stacked: stacked[0], group.jobs(np.zeros(1, int), seeds, order))
         self.task = 1
         """The number of the current task, from 1."""
         self._memory = self._call(_first_memory, None)
@@ -149,7 +150,8 @@ class Inspector:
 
     def _call(self, method: Callable[..., Any], *args: Any) -> Any:
         args = (self._world, self._job, np.uint32(self.task - 1), *args)
-        return compiled(_on_life, (self._plan, method), args, default_devices()[0])(*args)
+        with traced_as(self._plan.code):
+            return compiled(_on_life, (self._plan, method), args, default_devices()[0])(*args)
 
 
 def _on_life(

@@ -1,0 +1,85 @@
+"""Runs batches on this machine: a thread for each core or accelerator, each making compiled calls."""
+
+import itertools
+import queue
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent import futures
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlrl import arguments
+from jaxlrl.dp.compilation import compiled, default_devices
+from jaxlrl.dp.identity import traced_as
+from jaxlrl.engine.drivers import DRIVERS
+from jaxlrl.engine.lifetime import Plan
+from jaxlrl.engine.world import World
+from jaxlrl.execution import sizing
+from jaxlrl.execution.batch import Batch, Call
+from jaxlrl.experiment.definition import Experiment
+from jaxlrl.experiment.groups import Group
+from jaxlrl.experiment.results import Block
+from jaxlrl.machine import cores
+
+_SMALL_STEPS = 2**16  # Less work than this is not worth a call of its own.
+
+
+class Local:
+    """The devices of this machine, and the driver for them. By default every core of a CPU gets a thread."""
+
+    def __init__(self, driver: str | None = None, threads: int | None = None) -> None:
+        self.devices = default_devices()
+        on_cpu = self.devices[0].platform == "cpu"
+        self.driver = arguments.choice("driver", driver or ("sequential" if on_cpu else "vmap"), DRIVERS)
+        self.threads = max((threads or cores()) if on_cpu else 1, len(self.devices))
+        self.sharing = self.threads if on_cpu else 1
+
+    def seeds_per_batch(self, experiment: Experiment, cases: Sequence[int], seeds: int) -> int:
+        return sizing.seeds_per_batch(experiment, cases, self.driver, self.devices)
+
+    def capacity(self, group: Group, world: World) -> sizing.Capacity:
+        """Returns how many runs of a group go into one compiled call, given the pools or one seed's drawn tasks."""
+        return sizing.capacity(group, world, self.driver, self.devices[0], self.sharing)
+
+    def compute(self, batches: Iterable[Batch], advance: Callable[[int], Any]) -> Iterator[Block]:
+        """Yields the results of each batch as it finishes, and tells `advance` of finished runs."""
+        free, x64 = queue.SimpleQueue[Any](), arguments.uses_float64()
+        for device in itertools.islice(itertools.cycle(self.devices), self.threads):
+            free.put(device)
+
+        def work(plan: Plan, call: Call) -> dict[str, np.ndarray]:
+            args, device = (call.world, call.jobs, np.int32(len(call.rows))), free.get()
+            try:
+                with jax.enable_x64(x64), traced_as(plan.code):
+                    found = compiled(DRIVERS[self.driver], plan, args, device)(*args)
+                return {name: np.asarray(record)[: len(call.rows)] for name, record in found.items()}
+            finally:
+                free.put(device)
+
+        calls = (call for batch in batches for call in batch.calls(self._widths))
+        pool = futures.ThreadPoolExecutor(self.threads)
+        running: dict[futures.Future[Any], Call] = {}
+        try:
+            while True:
+                for call in itertools.islice(calls, 3 * self.threads - len(running)):
+                    running[pool.submit(work, call.group.plan, call)] = call
+                if not running:
+                    return
+                future = futures.wait(running, return_when=futures.FIRST_COMPLETED).done.pop()
+                call = running.pop(future)
+                call.batch.fill(call, future.result())
+                advance(len(call.rows))
+                if not call.batch.waiting:
+                    call.batch.block.attrs.update(driver=self.driver, device=self.devices[0].device_kind)
+                    yield call.batch.block
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _widths(self, group: Group, world: World, total: int) -> tuple[int, int]:
+        plan, most = group.sizes, self.capacity(group, world).runs
+        if self.driver != "sequential":
+            return most, most
+        # Several calls for each thread, so that none is left to finish alone.
+        least = _SMALL_STEPS // (plan.num_tasks * plan.episodes * plan.horizon)
+        return most, min(most, max(total // (4 * self.threads), min(least, -(-total // self.threads)), 1))

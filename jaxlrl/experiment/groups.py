@@ -1,0 +1,140 @@
+"""Cases, sorted into groups that share a program, and that program's identity."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlrl import arguments
+from jaxlrl.agents import Agent
+from jaxlrl.agents.parts import is_built_in
+from jaxlrl.dp import compilation, identity
+from jaxlrl.engine import drivers
+from jaxlrl.engine.lifetime import Job, Plan
+from jaxlrl.engine.world import World
+from jaxlrl.experiment.axes import Label
+from jaxlrl.sequences import TaskSequence
+from jaxlrl.tasks import Tasks
+
+
+class Case(NamedTuple):
+    """One agent, with one value of each swept setting that it has, on one variant of the tasks."""
+
+    name: str
+    labels: dict[str, Label]
+    agent: Agent
+    """Prepared for its tasks."""
+    variant: int
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Group:
+    """Cases that differ only in numbers."""
+
+    sizes: Plan
+    cases: dict[int, Case]
+    """By their numbers in the experiment."""
+    variants: dict[int, TaskSequence]
+    """Those that the cases use."""
+
+    @property
+    def first(self) -> Case:
+        return next(iter(self.cases.values()))
+
+    @property
+    def drawn(self) -> bool:
+        """Whether each seed has tasks of its own."""
+        return self.variants[self.first.variant].pool is None
+
+    @functools.cached_property
+    def world(self) -> World:
+        """The pools lined up or, for drawn tasks, the example."""
+        return self.world_of([tasks.example for tasks in self.variants.values()])
+
+    @functools.cached_property
+    def offsets(self) -> dict[int, int]:
+        """Where each variant's pool begins in `world`."""
+        lengths = (len(tasks.example) for tasks in self.variants.values())
+        return dict(zip(self.variants, itertools.accumulate(lengths, initial=0), strict=False))
+
+    def world_of(self, pools: Sequence[Tasks]) -> World:
+        """Returns the pools lined up, with Q* if this group needs it."""
+        solve = self.sizes.audit or self.first.agent.needs("optimal_q")
+        cache, key = pools[0].cache if len(pools) == 1 else {}, ("world", solve, arguments.float_type())
+        if key not in cache:
+            cache[key] = World.of(pools, solve=solve)
+        return cache[key]
+
+    def jobs(self, cases: np.ndarray, seeds: np.ndarray, order: np.ndarray, skipped: int = 0) -> Job:
+        """Returns the stacked jobs of some runs, given the case, the seed and the places in the world of each."""
+        rows = np.searchsorted(list(self.cases), cases)
+        agent, numbers = jax.tree.map(lambda stacked: stacked[rows], self._stacked)
+        counts = (np.asarray(x, np.uint32) for x in (seeds, order, np.full(len(rows), skipped)))
+        return Job(agent=agent, **dict(zip(("seed", "order", "skipped"), counts, strict=True)), **numbers)
+
+    def example(self, runs: int | None = None) -> tuple[World, Job]:
+        """Returns the world with one job, or with a stack of `runs`, for their shapes."""
+        cases = np.full(runs or 1, next(iter(self.cases)))
+        jobs = self.jobs(cases, 0 * cases, np.zeros((len(cases), self.sizes.num_tasks)))
+        return self.world, jobs if runs else jax.tree.map(lambda stacked: stacked[0], jobs)
+
+    @functools.cached_property
+    def inputs(self) -> tuple[Any, tuple[Any, ...]]:
+        """The signature under which the program is known: one run on one task, whatever the device or the pool."""
+        world, jobs = self.example(1)
+        one = jax.tree.map(lambda table: table[:1], world._replace(support=None))  # type: ignore[arg-type]
+        return compilation.signature((one._replace(support=world.support), jobs, np.int32(1)))
+
+    @functools.cached_property
+    def program(self) -> str:
+        """The digest of the traced program. The library's own are traced once in a process, and users' each time."""
+        if is_built_in(self.first.agent):
+            return _built_in_program(self.sizes, *self.inputs)
+        return _program(self.sizes, *self.inputs, anew=True)
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        """The key of the compiled program."""
+        # Traced in any case, so that a digest is always taken before the compilation that it stands for.
+        program = self.program
+        return self.sizes._replace(code="" if is_built_in(self.first.agent) else program)
+
+    @functools.cached_property
+    def _stacked(self) -> tuple[Agent, dict[str, np.ndarray]]:
+        numbers = {variant: _numbers(tasks) for variant, tasks in self.variants.items()}
+        each = ((case.agent, numbers[case.variant]) for case in self.cases.values())
+        return jax.tree.map(lambda *leaves: np.array(leaves), *each)
+
+
+def sort_into_groups(cases: list[Case], variants: list[TaskSequence], plan: Plan) -> list[Group]:
+    layouts = [i if tasks.pool is None else _layout(tasks.pool) for i, tasks in enumerate(variants)]
+    alike: dict[Hashable, dict[int, Case]] = {}
+    for number, case in enumerate(cases):
+        leaves, structure = jax.tree.flatten(case.agent)
+        kinds = ((np.shape(leaf), np.asarray(leaf).dtype.kind) for leaf in leaves)
+        alike.setdefault((structure, *kinds, layouts[case.variant]), {})[number] = case
+    return [Group(plan, own, {c.variant: variants[c.variant] for c in own.values()}) for own in alike.values()]
+
+
+def _numbers(tasks: TaskSequence) -> dict[str, float]:
+    """Returns what a job is told of its tasks."""
+    gamma, (low, high) = float(tasks.example.gamma), tasks.reward_bounds
+    return {"gamma": gamma, "log_gamma": np.log(max(gamma, 1e-300)), "r_min": float(low), "r_max": float(high)}
+
+
+def _layout(pool: Tasks) -> Hashable:
+    """Pools with equal layouts can be lined up in one world."""
+    lists = pool.support.successor
+    return pool.probability.shape[1:], None if lists is None else np.asarray(lists).tobytes()
+
+
+def _program(plan: Plan, structure: Any, shapes: tuple[Any, ...], anew: bool = False) -> str:
+    abstract = structure.unflatten([jax.ShapeDtypeStruct(*shape) for shape in shapes])
+    return identity.of_program(functools.partial(drivers.sequential, plan, compilation.call), abstract, anew=anew)
+
+
+_built_in_program = functools.lru_cache(maxsize=256)(_program)

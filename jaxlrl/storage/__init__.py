@@ -1,0 +1,1 @@
+"""Where to keep it: folders of results, and CSV."""

@@ -1,0 +1,135 @@
+"""Admits an experiment to a folder only if its code computes what the stored code did.
+
+Traced programs are compared where they can be. Elsewhere the answers of trial runs are, and for format 1, which
+recorded neither, some stored runs are repeated.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxlrl.agents.parts import is_built_in
+from jaxlrl.dp.identity import UNKNOWN, digest
+from jaxlrl.engine import schema
+from jaxlrl.execution import trial
+from jaxlrl.execution.runner import Runner
+from jaxlrl.experiment import description
+from jaxlrl.experiment.definition import Experiment
+from jaxlrl.experiment.description import Code
+from jaxlrl.experiment.results import Block
+from jaxlrl.storage import format1
+from jaxlrl.storage.catalogue import Catalogue, Json, Merger, place
+
+_REDRAWN_TASKS = 32
+
+Stored = Callable[[dict[str, int], int], list[Block]]
+"""Given the numbers of some cases by key, returns their stored results for the first so many seeds."""
+
+
+class Admission:
+    """An experiment's place in a folder. `faults` says what stands against it."""
+
+    def __init__(self, stored: Catalogue, experiment: Experiment, runner: Runner, results: Stored) -> None:
+        self._experiment, self._runner, self._results = experiment, runner, results
+        self._merger = Merger(stored, experiment)
+        self.catalogue, self.faults = self._merger.catalogue, self._merger.faults
+        if self.faults:
+            return
+        self._codes = {i: code for group in experiment.groups for i, code in description.of_code(group).items()}
+        known = {(name, place(case["labels"])): key for key, (name, case) in self.catalogue.cases.items()}
+        found = [
+            known.get((case.name, place(x))) for case, x in zip(experiment.cases, self._merger.labels, strict=True)
+        ]
+        self._held = {i: self._record(i, key) for i, key in enumerate(found) if key}
+        self.keys = [key or self._new_key(i) for i, key in enumerate(found)]
+        """Of each of the experiment's cases."""
+        for check in (self._programs, self._new_cases, self._draws, self._answers):
+            self.faults = self.faults or list(dict.fromkeys(check()))
+
+    def complete(self) -> Catalogue:
+        """Returns the catalogue with every case, its code and its answers."""
+        for i, (key, case) in enumerate(zip(self.keys, self._experiment.cases, strict=True)):
+            new = {"labels": self._merger.labels[i], "codes": [], "answers": None}
+            record = self.catalogue.agents[case.name]["cases"].setdefault(key, new)
+            if (code := self._known_as(i)) not in record["codes"]:
+                record["codes"].append(code)
+        lacking = [i for i, key in enumerate(self.keys) if self._record(i, key)["answers"] is None]
+        for i, answers in self._runner.answers(self._experiment, lacking).items():
+            self._record(i, self.keys[i])["answers"] = answers
+        return self.catalogue
+
+    def _record(self, case: int, key: str) -> Json:
+        return self.catalogue.agents[self._experiment.cases[case].name]["cases"][key]
+
+    def _known_as(self, case: int) -> list[str]:
+        code = self._codes[case]
+        return list(code._replace(program=UNKNOWN) if code.program.startswith(UNKNOWN) else code)
+
+    def _new_key(self, i: int) -> str:
+        """All that decides the results goes in, so a file from elsewhere counts only if it holds the same case."""
+        case = self._experiment.cases[i]
+        tasks = self._merger.tasks[case.variant]
+        return digest(case.name, sorted(place(self._merger.labels[i])), tasks, self.catalogue.lifetime, self._codes[i])
+
+    def _programs(self) -> Iterator[str]:
+        """All cases of an agent that share a context share a program, so a new swept value is checked too."""
+        programs: dict[tuple[str, str], set[str]] = {}
+        for name, case in self.catalogue.cases.values():
+            for old in map(Code._make, case["codes"]):
+                programs.setdefault((name, old.context), set()).add(old.program)
+        for i, case in enumerate(self._experiment.cases):
+            code = Code._make(self._known_as(i))
+            olds = map(Code._make, self._held[i]["codes"] if i in self._held else ())
+            numbers = {old.numbers for old in olds if old._replace(numbers="") == code._replace(numbers="")}
+            if code.program not in programs.get((case.name, code.context), {code.program}):
+                yield f"the code of {case.name!r}, or a value that it reads, has changed"
+            elif numbers and code.numbers not in numbers:
+                yield f"the settings that {case.name!r} prepares from the tasks have changed"
+
+    def _new_cases(self) -> Iterator[str]:
+        """New cases join only beside some stored ones that can be compared."""
+        cases, records = self._experiment.cases, self.catalogue.cases.values()
+        codes = {(name, Code._make(old)) for name, case in records for old in case["codes"]}
+        same_library = description.library() in {old.library for _, old in codes}
+        contexts = {(name, old.context) for name, old in codes if old.program != UNKNOWN}
+        compared = {
+            case.name
+            for i, case in enumerate(cases)
+            if i in self._held or (case.name, self._codes[i].context) in contexts
+        }
+        remedy = "and this call has no stored case by which to compare the code; include one"
+        if records and not self._held and not same_library:
+            yield f"another jaxlrl wrote it, {remedy}"
+        for case in cases:
+            stored = self.catalogue.agents[case.name]["cases"]
+            if stored and case.name not in compared and not (same_library and is_built_in(case.agent)):
+                yield f"it has {case.name!r} with other swept values, {remedy}"
+
+    def _draws(self) -> Iterator[str]:
+        """A sampler has no program to compare, so the tasks of some stored seeds are drawn again."""
+        experiment, count = self._experiment, self._experiment.plan.num_tasks
+        witnesses = {experiment.cases[i].variant: i for i in self._held}
+        for variant, i in witnesses.items():
+            tasks: Any = experiment.variants[variant]
+            for block in self._results({self.keys[i]: i}, -(-_REDRAWN_TASKS // count)) if tasks.pool is None else ():
+                sums = block.records.get(schema.DRAWN, np.zeros((len(block.cases), 0, 1)))[block.cases.index(i), :, 0]
+                for seed, stored in zip(block.seeds.tolist(), sums, strict=False):
+                    if description.of_draw(tasks.draw(seed, count)) != stored:
+                        yield f"the sampler now gives seed {seed} other tasks"
+                        return
+
+    def _answers(self) -> Iterator[str]:
+        experiment = self._experiment
+        unknown = [i for i, record in self._held.items() if list(self._codes[i]) not in record["codes"]]
+        tried = self._runner.answers(experiment, [i for i in unknown if self._held[i]["answers"]])
+        for i, answers in sorted(tried.items()):
+            case = experiment.cases[i]
+            gamma = float(experiment.variants[case.variant].example.gamma)
+            if phrase := trial.difference(self._held[i]["answers"], answers, gamma):
+                yield f"{case.name!r} computes something else on fixed inputs ({phrase})"
+        yield from self._repeated([i for i in unknown if i not in tried])
+
+    def _repeated(self, cases: Sequence[int]) -> Iterator[str]:
+        blocks = self._results({self.keys[i]: i for i in cases}, format1.REPEATED_SEEDS) if cases else []
+        return format1.differences(self._experiment, self._runner, blocks, self._merger.doubts)
