@@ -1,8 +1,10 @@
 """Sweeps, storing, loading, plotting, and the command line from a cold start."""
 
+import functools
 import io
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -55,6 +57,39 @@ def library(seeds, new_folder):
         yield measure(f"plot.{draw.__name__} to PNG, {seeds} seeds", lambda draw=draw: picture(draw))
 
 
+def growing(new_folder, seeds):
+    tasks, sizes = envs.tight(), SIZES | {"bin_size": 100}
+    ten = {f"n={n}": agents.rmax(n) for n in range(1, 11)}
+    lrl.run(ten, tasks, seeds, out=(stored := new_folder()), **sizes)
+
+    def add():
+        copy = shutil.copytree(stored, new_folder(), dirs_exist_ok=True)
+        return lrl.run(ten | {"n=11": agents.rmax(11)}, tasks, seeds, out=copy, **sizes)
+
+    peers = {"the ten": lambda: lrl.run(ten, tasks, seeds, out=new_folder(), **sizes)}
+    yield measure(f"add an agent to ten stored, {seeds} seeds", add, peers)
+
+
+def loading(new_folder, seeds):
+    over, folder = {"n_known": range(1, 101)}, new_folder()
+    lrl.sweep(agents.rmax(), envs.tight(size=4), over, seeds=seeds, num_tasks=2, episodes=10, horizon=4, out=folder)
+    yield measure(f"load 100 cases, {seeds} seeds", lambda: lrl.load(folder, lazy=False))
+    yield measure(f"load 100 cases lazily, {seeds} seeds", lambda: lrl.load(folder, lazy=True))
+
+
+@agents.part
+class Own(agents.transfer.MaxQInit):
+    """A user's rule, which is traced anew at each call."""
+
+
+def repeating(new_folder):
+    tasks, sizes = envs.tight(), {"num_tasks": 2, "episodes": 20, "horizon": 10}
+    for kind, agent in {"built-in agent": agents.lrmax(0.1), "user's rule": agents.rmax(transfer=Own())}.items():
+        call = functools.partial(lrl.run, agent, tasks, 2, **sizes)
+        yield measure(f"a tiny repeated call, {kind}", call)
+        yield measure(f"a tiny repeated call with out=, {kind}", functools.partial(call, out=new_folder()))
+
+
 def command_line(new_folder):
     warm = new_folder()
     yield measure("jaxlrl --help", lambda: python("-m", "jaxlrl", "--help", cache=warm))
@@ -69,13 +104,16 @@ def command_line(new_folder):
         yield measure(f"jaxlrl reproduce lipschitz-1, {work}", reproduce, peers)
 
 
-def rows(seeds=512):
+def rows(seeds=512, stored_seeds=10_000):
     with tempfile.TemporaryDirectory() as root:
 
         def new_folder():
             return Path(tempfile.mkdtemp(dir=root))
 
         yield from library(seeds, new_folder)
+        yield from growing(new_folder, seeds // 4)
+        yield from loading(new_folder, stored_seeds)
+        yield from repeating(new_folder)
         yield from command_line(new_folder)
 
 

@@ -126,20 +126,19 @@ def summary(
     """
     if measures is None:
         measures = ["discounted_return", "regret", *([] if _too_coarse(results) else ["final_regret"])]
+    values = {
+        measure: per_seed(results, measure) for measure in ([measures] if isinstance(measures, str) else measures)
+    }
     columns: dict[str, xr.DataArray] = {}
-    for measure in [measures] if isinstance(measures, str) else measures:
-        found = interval(per_seed(results, measure), confidence)
+    for measure, own in values.items():
+        found = interval(own, confidence)
         columns |= {measure: found["mean"], f"{measure}_ci": found["high"] - found["mean"]}
     table = xr.Dataset(columns)
     frame = (table if table.dims else table.expand_dims(row=[0])).reset_coords(drop=True).to_dataframe()
-    if isinstance(frame.index, pd.MultiIndex) or any(UNUSED in results[dim].attrs for dim in table.dims):
-        dims, values = list(frame.index.names), per_seed(results, next(iter(columns)))
-        rows = distinct(values, dims)
+    if len(dims := list(map(str, table.dims))) > 1 or any(UNUSED in table[dim].attrs for dim in dims):
+        rows = distinct(xr.Dataset(values).to_dataarray(), dims)
         frame = frame.iloc[[np.ravel_multi_index(cell, [table.sizes[dim] for dim in dims]) for cell in rows]]
-        labels = [[own.get(dim, "") for own in rows.values()] for dim in dims]
-        frame.index = (
-            pd.MultiIndex.from_arrays(labels, names=dims) if len(dims) > 1 else pd.Index(labels[0], name=dims[0])
-        )
+        frame = frame.set_index([pd.Index([own.get(dim, "") for own in rows.values()], name=dim) for dim in dims])
     return Table(frame)
 
 
@@ -171,14 +170,15 @@ def distinct(values: xr.DataArray, dims: Sequence[str]) -> dict[tuple[int, ...],
     """
     table, labels = values.transpose(*dims, ...).values, {dim: values[dim].values.tolist() for dim in dims}
     unused = {dim: json.loads(values[dim].attrs.get(UNUSED, "[]")) for dim in dims}
-    agent, found = values["agent"].item() if "agent" in values.coords and "agent" not in values.dims else None, {}
+    selected, found = {str(name): x.item() for name, x in values.coords.items() if not x.ndim}, {}
     for cell in np.ndindex(table.shape[: len(dims)]):
         own = {dim: labels[dim][i] for dim, i in zip(dims, cell, strict=True)}
-        name, repeat = own.get("agent", agent), False
+        known, repeat = selected | own, False
         for axis, dim in enumerate(dims):
-            # A difference from another agent may vary with that agent's setting.
+            lacks = any(all(str(known.get(x, y)) == str(y) for x, y in agent.items()) for agent in unused[dim])
+            # A difference from another agent may still vary with that agent's setting.
             along = table[(*cell[:axis], slice(None), *cell[axis + 1 :])]
-            if name in unused[dim] and np.array_equal(along, np.broadcast_to(along[0], along.shape), equal_nan=True):
+            if lacks and np.array_equal(along, np.broadcast_to(along[0], along.shape), equal_nan=True):
                 repeat |= cell[axis] > 0
                 del own[dim]
         if not repeat and not (len(dims) > 1 and np.isnan(table[cell]).all()):

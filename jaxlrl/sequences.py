@@ -28,7 +28,10 @@ class TaskSequence(Protocol):
 
     @property
     def pool(self) -> Tasks | None:
-        """The finite pool from which every seed picks its tasks. Without one, `draw(seed, count)` gives a seed's."""
+        """The finite pool from which every seed picks its tasks. None if each seed has tasks of its own."""
+
+    def draw(self, seed: int, count: int) -> Tasks:
+        """Returns the first `count` tasks of a seed, in order. Only a sequence with no pool is asked for them."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

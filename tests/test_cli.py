@@ -141,3 +141,17 @@ def test_the_main_job(command, tmp_path):
     assert sorted(path.name for path in tmp_path.glob("out/*.png")) == [f"lipschitz-1{x}.png" for x in "abc"]
     means = lrl.load(tmp_path / "out" / "lipschitz-1")["discounted_return"].mean(["seed", "task", "episode"])
     assert np.all(np.diff(means.sel(agent=["RMax", "LRMax(0.2)", "LRMax(0.1)", "LRMaxQInit(0.1)"])) > 0)
+
+
+def test_a_truncated_entry_of_the_compile_cache_is_repaired(tmp_path):
+    (tmp_path / "job.toml").write_text(GOOD.replace('"lrmax"\nd_max = 0.1', '"q_learning"'), encoding="utf-8")
+
+    def attempt(out):
+        cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
+        return python("-m", "jaxlrl", "run", tmp_path / "job.toml", "--out", tmp_path / out, env=cache)
+
+    attempt("a")
+    entry = max((tmp_path / "cache").iterdir(), key=lambda path: path.stat().st_size)
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert "warning" not in attempt("b").stderr
+    assert entry.stat().st_size > 100

@@ -16,6 +16,9 @@ from jaxlrl.dp import sums
 from jaxlrl.sequences import TaskSequence
 from jaxlrl.tables import forbid
 
+ROLES = ("learner", "transfer")
+"""The settings of an agent that are parts."""
+
 
 @part
 class Agent:
@@ -60,7 +63,7 @@ class Agent:
 
         A new `learner` or `transfer` is put in first, so that the other settings reach it.
         """
-        roles = {role: settings.pop(role) for role in ("learner", "transfer") if role in settings}
+        roles = {role: settings.pop(role) for role in ROLES if role in settings}
         agent = dataclasses.replace(self, **roles) if roles else self
         if not settings:
             return agent

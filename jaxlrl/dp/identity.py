@@ -72,7 +72,7 @@ class _Reader:
         numbers: dict[Any, int] = {}
 
         def names(atoms: Any) -> list[Any]:
-            return [(digest(x.val, x.aval.dtype.name) if isinstance(x, core.Literal) else numbers[x]) for x in atoms]
+            return [(digest(x.val, str(x.aval)) if isinstance(x, core.Literal) else numbers[x]) for x in atoms]
 
         def new(variables: Any) -> list[Any]:
             for x in variables:

@@ -42,7 +42,10 @@ INTERNAL = ("sound", "q_checksum", "bound_checksum")
 NAMES = (*RECORDS, *OF_TASKS, "regret", "agent", "seed", "task", "episode", "step", "state", "update", "case_id")
 """Of all variables and dimensions."""
 UNUSED = "not_swept_for"
-"""The attribute of a swept dimension that lists, as JSON, the agents whose results may be repeated along it."""
+"""The attribute of a swept dimension that lists, as JSON, the agents whose results are repeated along it.
+
+Each is a dict of its name and, where those are swept, the labels of its learner and rule.
+"""
 
 _MEASURE = Record(("update",), "diagnostics")
 _MEASURES = 2  # A guess at how many a rule adds.

@@ -92,7 +92,7 @@ def _axes(over: Mapping[str, Any], settings: set[str], parameters: list[str]) ->
         if name in _TAKEN or (name in settings and name in parameters):
             options = " or ".join(repr(f"{side}_{name}") for side in ("agent", "tasks") if f"{side}_{name}" in meanings)
             raise ValueError(f"the name {name!r} has another meaning here; sweep it as {options}")
-    return {name: Axis(name, *meanings[name], *_labelled(name, values)) for name, values in over.items()}
+    return {name: Axis._make((name, *meanings[name], *_labelled(name, values))) for name, values in over.items()}
 
 
 def _labelled(name: str, given: Any) -> tuple[list[Label], list[Any]]:

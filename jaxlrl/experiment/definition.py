@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxlrl import arguments
-from jaxlrl.agents import Agent
+from jaxlrl.agents.agent import ROLES, Agent
 from jaxlrl.engine import draws
 from jaxlrl.engine.lifetime import Plan
 from jaxlrl.experiment import axes
@@ -73,6 +73,11 @@ class Experiment:
     def groups(self) -> list[Group]:
         return sort_into_groups(self.cases, self.variants, self.plan)
 
+    def with_agents(self, agents: dict[str, Agent]) -> "Experiment":
+        """Returns the experiment with these agents under the names of its grids, and their cases."""
+        cases = [case for name in agents for case in _cases(name, agents[name], self.grids[name], self.variants)]
+        return dataclasses.replace(self, agents=agents, cases=cases)
+
     def picks(self, pool: Tasks, seeds: np.ndarray) -> np.ndarray:
         """Returns the tasks that the seeds meet, as [seed, task] indices into a pool."""
         order = self.order or draws.task_order(seeds, self.plan.num_tasks, pool.probabilities)
@@ -117,8 +122,7 @@ def define(
     checked: dict[str, Any] = {name: arguments.integer(name, value) for name, value in sizes.items()}
     checked |= {name: arguments.flag(name, value) for name, value in flags.items()}
     plan = _checked(Plan(total, **checked))
-    cases = [case for name, agent in agents.items() for case in _cases(name, agent, grids[name], variants)]
-    return Experiment(agents, grids, labels, variants, cases, plan, unscored, order)
+    return Experiment({}, grids, labels, variants, [], plan, unscored, order).with_agents(agents)
 
 
 def _checked(plan: Plan) -> Plan:
@@ -183,7 +187,7 @@ def _cases(name: str, agent: Agent, grid: list[Axis], variants: list[TaskSequenc
     seen = set()
     for cell in np.ndindex(*(len(axis.values) for axis in grid)):
         chosen = {axis.keyword: axis.values[i] for axis, i in zip(grid, cell, strict=True) if not axis.of_tasks}
-        changed = agent.replace(**{role: chosen[role] for role in ("learner", "transfer") if role in chosen})
+        changed = agent.replace(**{role: chosen[role] for role in ROLES if role in chosen})
         own, variant, labels = changed.settings, 0, {}
         for axis, i in zip(grid, cell, strict=True):
             variant = variant * len(axis.values) + i if axis.of_tasks else variant

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from jaxlrl.agents.agent import ROLES
 from jaxlrl.engine import schema
 from jaxlrl.experiment.axes import Label, text
 
@@ -98,8 +99,12 @@ class Layout:
         return xr.Dataset(first | found, coords, self.attrs | _all_values(attrs))
 
     def _unused(self, dim: str) -> dict[str, str]:
-        agents = list(dict.fromkeys(name for name, labels in self.cases if dim not in labels))
-        return {schema.UNUSED: json.dumps(agents)} if agents else {}
+        roles = [other for other in self.labels if other.removeprefix("agent_") in ROLES]
+        lacking = (
+            {"agent": name} | {x: own[x] for x in roles if x in own} for name, own in self.cases if dim not in own
+        )
+        listed = list(dict.fromkeys(map(json.dumps, lacking)))
+        return {schema.UNUSED: f"[{', '.join(listed)}]"} if listed else {}
 
 
 class Results:

@@ -5,9 +5,6 @@ recorded neither, some stored runs are repeated.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
-
-import numpy as np
 
 from jaxlrl.agents.parts import is_built_in
 from jaxlrl.dp.identity import UNKNOWN, digest
@@ -50,7 +47,7 @@ class Admission:
     def complete(self) -> Catalogue:
         """Returns the catalogue with every case, its code and its answers."""
         for i, (key, case) in enumerate(zip(self.keys, self._experiment.cases, strict=True)):
-            new = {"labels": self._merger.labels[i], "codes": [], "answers": None}
+            new: Json = {"labels": self._merger.labels[i], "codes": [], "answers": None}
             record = self.catalogue.agents[case.name]["cases"].setdefault(key, new)
             if (code := self._known_as(i)) not in record["codes"]:
                 record["codes"].append(code)
@@ -75,8 +72,8 @@ class Admission:
     def _programs(self) -> Iterator[str]:
         """All cases of an agent that share a context share a program, so a new swept value is checked too."""
         programs: dict[tuple[str, str], set[str]] = {}
-        for name, case in self.catalogue.cases.values():
-            for old in map(Code._make, case["codes"]):
+        for name, record in self.catalogue.cases.values():
+            for old in map(Code._make, record["codes"]):
                 programs.setdefault((name, old.context), set()).add(old.program)
         for i, case in enumerate(self._experiment.cases):
             code = Code._make(self._known_as(i))
@@ -109,15 +106,20 @@ class Admission:
     def _draws(self) -> Iterator[str]:
         """A sampler has no program to compare, so the tasks of some stored seeds are drawn again."""
         experiment, count = self._experiment, self._experiment.plan.num_tasks
-        witnesses = {experiment.cases[i].variant: i for i in self._held}
-        for variant, i in witnesses.items():
-            tasks: Any = experiment.variants[variant]
-            for block in self._results({self.keys[i]: i}, -(-_REDRAWN_TASKS // count)) if tasks.pool is None else ():
-                sums = block.records.get(schema.DRAWN, np.zeros((len(block.cases), 0, 1)))[block.cases.index(i), :, 0]
-                for seed, stored in zip(block.seeds.tolist(), sums, strict=False):
-                    if description.of_draw(tasks.draw(seed, count)) != stored:
-                        yield f"the sampler now gives seed {seed} other tasks"
-                        return
+        for labels, tasks in zip(experiment.task_labels, experiment.variants, strict=True):
+            if tasks.pool is None:
+                keys = [
+                    key for key, (_, case) in self.catalogue.cases.items() if place(labels) <= place(case["labels"])
+                ]
+                for block in self._results(dict.fromkeys(keys, 0), -(-_REDRAWN_TASKS // count)):
+                    # Format 1 has no checksums.
+                    sums = (
+                        block.records[schema.DRAWN][block.cases.index(0), :, 0] if schema.DRAWN in block.records else ()
+                    )
+                    for seed, stored in zip(block.seeds.tolist(), sums, strict=False):
+                        if description.of_draw(tasks.draw(seed, count)) != stored:
+                            yield f"the sampler now gives seed {seed} other tasks"
+                            return
 
     def _answers(self) -> Iterator[str]:
         experiment = self._experiment
@@ -132,4 +134,4 @@ class Admission:
 
     def _repeated(self, cases: Sequence[int]) -> Iterator[str]:
         blocks = self._results({self.keys[i]: i for i in cases}, format1.REPEATED_SEEDS) if cases else []
-        return format1.differences(self._experiment, self._runner, blocks, self._merger.doubts)
+        return format1.differences(self._experiment, self._runner, blocks)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlrl.agents.agent import ROLES
 from jaxlrl.engine.lifetime import Plan
 from jaxlrl.experiment import description
 from jaxlrl.experiment.axes import Axis, Label, text
@@ -19,7 +20,6 @@ from jaxlrl.experiment.description import differences, flat, plain
 from jaxlrl.experiment.results import Layout
 
 Json = dict[str, Any]
-_ROLES = ("learner", "transfer")
 
 
 @dataclasses.dataclass
@@ -58,6 +58,11 @@ class Catalogue:
         return {key: (name, case) for name, agent in self.agents.items() for key, case in agent["cases"].items()}
 
     @property
+    def numbers(self) -> dict[str, int]:
+        """Of each case in `layout`, by key."""
+        return {key: i for i, key in enumerate(self.cases)}
+
+    @property
     def layout(self) -> Layout:
         places = [(name, case["labels"]) for name, case in self.cases.values()]
         shapes = [(tasks["description"]["states"], tasks["description"]["actions"]) for tasks in self.tasks]
@@ -76,8 +81,6 @@ class Merger:
 
     def __init__(self, stored: Catalogue, experiment: Experiment) -> None:
         self.catalogue = copy.deepcopy(stored)
-        self.doubts: dict[str, str] = {}
-        """By agent: a setting that format 1 recorded as a number, and that is now left to the library."""
         self.tasks = [description.of_tasks(tasks) for tasks in experiment.variants]
         self._implied: dict[str, dict[str, Label]] = {}
         for dim, labels in experiment.labels.items():
@@ -115,35 +118,24 @@ class Merger:
         asked: Json = {"settings": plain(agent), "grid": grid}
         stored = self.catalogue.agents.setdefault(name, copy.deepcopy(asked) | {"cases": {}})
         swept = {axis["keyword"] for axis in (stored["grid"] | grid).values()}
-        yield from self._compare(name, f"agents.{name}", stored["settings"], agent, swept)
+        yield from _compare(f"agents.{name}", stored["settings"], agent, swept)
         for axis in axes:
             if old := stored["grid"].get(axis.name):
                 values = dict(zip(map(text, old["labels"]), old["values"], strict=True))
                 for label, value in zip(axis.labels, axis.values, strict=True):
                     if text(label) in values:
-                        yield from self._compare(name, f"over.{axis.name}.{label}", values[text(label)], value, set())
+                        yield from _compare(f"over.{axis.name}.{label}", values[text(label)], value, set())
                     else:
                         _extend(old, label, plain(value))
         for dim in grid.keys() ^ stored["grid"].keys():
             yield from self._one_sided(name, dim, stored, asked)
         stored["settings"] = asked["settings"]
 
-    def _compare(self, name: str, path: str, stored: Any, asked: Any, swept: set[str]) -> Iterator[str]:
-        there, here = flat(stored), flat(plain(asked))
-        old = not any(case["codes"] for case in self.catalogue.agents[name]["cases"].values())
-        for at, phrase in differences(there, here, flat(plain(asked, defaults=False))):
-            phrase = f"{path}{'.' * bool(at)}{phrase}"
-            if swept.isdisjoint(at.split(".")):
-                if old and at.endswith(("tol", "epsilon1")) and here[at] is None:
-                    self.doubts[name] = phrase
-                else:
-                    yield phrase
-
     def _one_sided(self, name: str, dim: str, stored: Json, asked: Json) -> Iterator[str]:
         """Where only one side sweeps a setting, the other side's results get the label of its own value."""
         fixed, grids = stored if dim in asked["grid"] else asked, asked["grid"] | stored["grid"]
         axis, others = grids[dim], {other["keyword"] for at, other in grids.items() if at != dim}
-        label = None if others & {axis["keyword"], *_ROLES} else _own_label(fixed["settings"], axis)
+        label = None if others & {axis["keyword"], *ROLES} else _own_label(fixed["settings"], axis)
         if label is None:
             yield f"{dim} is swept for {name!r} only {'here' if fixed is stored else 'there'}"
             return
@@ -167,12 +159,18 @@ def ranges(seeds: Any) -> list[list[int]]:
     return np.stack([seeds[np.r_[0, breaks + 1]], seeds[np.r_[breaks, -1]]], axis=1).tolist()
 
 
+def _compare(path: str, stored: Any, asked: Any, swept: set[str]) -> Iterator[str]:
+    for at, phrase in differences(flat(stored), flat(plain(asked)), flat(plain(asked, defaults=False))):
+        if swept.isdisjoint(at.split(".")):
+            yield f"{path}{'.' * bool(at)}{phrase}"
+
+
 def _own_label(settings: Json, axis: Json) -> Label | None:
     """Returns the label of the value that an agent has of itself, and adds it to the axis if need be."""
     keyword = axis["keyword"]
     values = (
         [settings[keyword]]
-        if keyword in _ROLES
+        if keyword in ROLES
         else [x for at, x in flat(settings).items() if at.split(".")[-1] == keyword]
     )
     if not values or any(value != values[0] for value in values):

@@ -1,14 +1,16 @@
 """Brings a folder up to an experiment: computes the runs that it lacks, and no others."""
 
 import os
+from collections.abc import Callable
 
 import numpy as np
 import xarray as xr
 
+from jaxlrl.engine import schema
 from jaxlrl.execution import sizing
 from jaxlrl.execution.runner import Runner, pieces_of
 from jaxlrl.experiment.definition import Experiment
-from jaxlrl.experiment.results import Results
+from jaxlrl.experiment.results import Block, Results
 from jaxlrl.storage import batches, loading
 from jaxlrl.storage.agreement import Admission
 from jaxlrl.storage.store import LAZY_BYTES, Store
@@ -19,6 +21,7 @@ def extend(
 ) -> xr.Dataset:
     """Returns the results of `seeds`, which are a shard of the `requested`. With none missing, it writes nothing."""
     store = Store(folder)
+    experiment = store.first_format.continued(experiment) if store.first_format else experiment
     keys = _admit(store, experiment, requested, runner)
     numbers = {key: i for i, key in enumerate(keys)}
     missing, size = ~store.held(numbers, seeds), sizing.estimate(experiment, len(seeds))
@@ -29,7 +32,9 @@ def extend(
             results.put(file.block(numbers))
     if missing.any():
         store.prepare(experiment, sizing.estimate(experiment, int(missing.sum()), 1).disk)
+        check = _same_tasks(store, experiment, keys, seeds)
         for block in map(batches.stamped, runner.blocks(experiment, pieces_of(missing, seeds))):
+            check(block)
             if small:
                 results.put(block)
             batches.write(store.root / "batches", block, experiment.layout, keys)
@@ -39,6 +44,22 @@ def extend(
     if not store.held(numbers, seeds).all():
         raise OSError(f"the batches written to {folder} cannot be read back")
     return loading.read(store, experiment.layout, numbers, seeds, lazy=True)
+
+
+def _same_tasks(store: Store, experiment: Experiment, keys: list[str], seeds: np.ndarray) -> Callable[[Block], None]:
+    """Returns a function that refuses a block whose seeds met other fresh tasks in any stored case."""
+    if all(tasks.pool is not None for tasks in experiment.variants):
+        return lambda block: None
+    numbers, seen = store.catalogue.numbers, Results(store.catalogue.layout, seeds)
+    for file in store.files(numbers):
+        if schema.DRAWN in file.dtypes and np.isin(file.seeds, seeds).any():
+            seen.put(file.block(numbers, [schema.DRAWN]))
+
+    def check(block: Block) -> None:
+        sums = {name: record for name, record in block.records.items() if name == schema.DRAWN}
+        seen.put(block._replace(cases=[numbers[keys[case]] for case in block.cases], records=sums))
+
+    return check
 
 
 def _admit(store: Store, experiment: Experiment, requested: np.ndarray, runner: Runner) -> list[str]:

@@ -1,5 +1,7 @@
 """Format 1, which jaxlrl 0.1.0 wrote: one experiment, and files that each hold its whole grid for some seeds."""
 
+import dataclasses
+import functools
 import itertools
 import json
 import re
@@ -12,18 +14,19 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from jaxlrl.agents.parts import is_built_in
+from jaxlrl.agents.parts import is_built_in, rebuild
 from jaxlrl.dp.identity import digest
 from jaxlrl.engine import schema
 from jaxlrl.execution.runner import Runner
 from jaxlrl.experiment.definition import Experiment
-from jaxlrl.experiment.description import flat
+from jaxlrl.experiment.description import flat, plain
 from jaxlrl.experiment.results import Block, Results
 from jaxlrl.storage import first_release
 from jaxlrl.storage.batches import BatchFile, DamagedError
 from jaxlrl.storage.catalogue import Json, ranges
 
 REPEATED_SEEDS = 16
+_DEFAULTS = {"tol": 0.01, "epsilon1": 0.001}  # They are now None, which scales them to the tasks.
 _CHANCE = 1e-4  # Of calling a case different from itself.
 _NOT_LIFETIME = ("agents", "agent_order", "over", "over_order", "tasks")
 
@@ -67,6 +70,22 @@ class Manifest:
             "wanted": [{"cases": self.keys, "seeds": seeds} for seeds in _requests(folder)],
         }
 
+    def continued(self, experiment: Experiment) -> Experiment:
+        """Returns the experiment with the defaults under which its stored agents ran, and says so."""
+        agents = dict(experiment.agents)
+        for name in agents.keys() & self.experiment["agents"].keys():
+            there, here = flat(self.experiment["agents"][name]), flat(plain(agents[name]))
+            unset = [(path.rpartition(".")[2], there[path]) for path in there if here.get(path, 0) is None]
+            if old := dict(item for item in _DEFAULTS.items() if item in unset):
+                agents[name] = rebuild(agents[name], functools.partial(_filled_in, old))
+                kept = ", ".join(f"{setting}={value}" for setting, value in old.items())
+                warnings.warn(
+                    f"{name!r} goes on with {kept}, the default under which this folder was begun; pass that to "
+                    "silence this, or use another folder for today's default, which suits tasks of any scale",
+                    stacklevel=5,
+                )
+        return experiment.with_agents(agents)
+
 
 class GridFile(BatchFile):
     """A batch of format 1. It has checksums of its values, and a digest of its seeds in its name."""
@@ -99,7 +118,7 @@ class GridFile(BatchFile):
         return [values[tuple(cell[i] for i in own)] for cell in self._manifest.cells]
 
 
-def differences(experiment: Experiment, runner: Runner, stored: list[Block], doubts: dict[str, str]) -> Iterator[str]:
+def differences(experiment: Experiment, runner: Runner, stored: list[Block]) -> Iterator[str]:
     """Repeats stored runs, and says of each case whose code cannot be shown to be the same why not."""
     if not stored:
         return
@@ -115,8 +134,6 @@ def differences(experiment: Experiment, runner: Runner, stored: list[Block], dou
         other = [x for x in there if x in here and not np.allclose(there[x], here[x], 1e-4, rounding, equal_nan=True)]
         if set(other) & set(schema.OF_TASKS):
             yield "the stored seeds now meet other tasks"
-        elif other and case.name in doubts:
-            yield doubts[case.name]
         elif other and not is_built_in(case.agent):
             yield f"{case.name!r} does not repeat its stored {other[0]}, and format 1 holds nothing else to compare"
         elif other and (fault := _beyond_rounding(case.agent, there, here, runner)):
@@ -135,6 +152,10 @@ def _beyond_rounding(agent: Any, there: Json, here: Json, runner: Runner) -> str
         if gap["low"] > rounding or gap["high"] < -rounding:
             return f"has a mean {name} of {new.mean():.4g} where {old.mean():.4g} is stored"
     return None
+
+
+def _filled_in(settings: Json, part: Any) -> Any:
+    return dataclasses.replace(part, **{name: x for name, x in settings.items() if getattr(part, name, 0) is None})
 
 
 def _without_code(described: Any) -> Any:

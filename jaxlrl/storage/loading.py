@@ -30,7 +30,7 @@ def load(out: str | os.PathLike[str], *, lazy: bool | None = None) -> xr.Dataset
         inner = [str(found.parents[1]) for found in sorted(store.folder.glob(f"*/{MANIFEST.as_posix()}"))]
         raise FileNotFoundError(f"{out} holds no results" + (f"; try {' or '.join(inner[:3])}" if inner else ""))
     store.refresh(keep=None if lazy is None else not lazy)
-    numbers = {key: i for i, key in enumerate(store.catalogue.cases)}
+    numbers = store.catalogue.numbers
     if not (files := store.files(numbers)):
         raise FileNotFoundError(f"{out} holds no finished batch yet; run the experiment again to go on")
     seeds, missing = np.unique(np.concatenate([file.seeds for file in files])), _missing(store, numbers)
@@ -101,7 +101,7 @@ def _lazy(layout: Layout, numbers: dict[str, int], chunks: list[Any], name: str,
         return records[name] if records else np.full(layout.shape(name, len(seeds)), schema.blank(dtype), dtype)
 
     axis = len(layout.leading(name))
-    sizes = [(length,) for length in layout.shape(name, 0)]
-    sizes[axis] = tuple(len(seeds) for seeds, _ in chunks)  # type: ignore[call-overload]
+    sizes: list[tuple[int, ...]] = [(length,) for length in layout.shape(name, 0)]
+    sizes[axis] = tuple(len(seeds) for seeds, _ in chunks)
     meta = np.empty((0,) * len(sizes), dtype)
     return dask.array.map_blocks(chunk, name=f"{name}-{os.urandom(8).hex()}", chunks=tuple(sizes), meta=meta)

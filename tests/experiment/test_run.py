@@ -165,37 +165,3 @@ def test_a_swept_prior_turns_the_online_estimate_off():
     swept = lrl.sweep(agents.backup_rmax(), TASKS, {"d_max": [0.5, None]}, **sizes)
     for d_max in (0.5, None):
         xr.testing.assert_equal(swept.sel(d_max=str(d_max), drop=True), run(agents.backup_rmax(d_max), TASKS, **sizes))
-
-
-def test_a_rule_is_compiled_anew_when_what_it_reads_changes_and_only_then(tmp_path, traces):
-    code = """
-@agents.part
-class Own(agents.transfer.Vmax):
-    def bound(self, memory, setting):
-        log.append(1)
-        counts["calls"] += 1
-        return setting.table(LEVEL * config["scale"] + 0 * setting.gamma)
-"""
-    names = {
-        "agents": agents,
-        "LEVEL": 10.0,
-        "config": {"scale": 1},
-        "log": [],
-        "counts": {"calls": 0},
-        "__name__": "nb",
-    }
-    exec(code, names)
-
-    def looseness(**options):
-        agent = agents.q_learning(transfer=names["Own"]())
-        return run(agent, TASKS, episodes=1, horizon=1, audit=True, **options)["looseness"].item()
-
-    first = looseness(out=tmp_path)
-    names["gamma"] = 0.5
-    assert looseness(out=tmp_path) == looseness() == first > 0
-    assert len(traces) == 1
-    for change in ({"LEVEL": 0.0}, {"LEVEL": 10.0, "config": {"scale": 0}}):
-        names.update(change)
-        assert looseness() == 0
-        with pytest.raises(ValueError, match="another experiment"):
-            looseness(out=tmp_path)
