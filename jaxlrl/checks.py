@@ -13,7 +13,6 @@ import numpy as np
 from jaxlrl import agents, envs
 from jaxlrl.agents import Agent, Experience, Put, Step, empirical
 from jaxlrl.api import run
-from jaxlrl.dp.identity import traced_anew
 from jaxlrl.engine.lifetime import Life
 from jaxlrl.experiment.definition import define
 
@@ -125,7 +124,7 @@ def _call(own: Any, method: str, *args: Any, setting: Any = None) -> Any:
     def traced(own: Any, args: tuple[Any, ...], numbers: tuple[Any, ...]) -> Any:
         return getattr(own, method)(*args, *([] if setting is None else [type(setting)(*setting[:3], *numbers)]))
 
-    with _explained(f"{type(own).__name__}.{method}"), traced_anew():
+    with _explained(f"{type(own).__name__}.{method}"):
         return jax.jit(traced)(own, args, () if setting is None else setting[3:])
 
 

@@ -12,7 +12,6 @@ from jaxlrl import arguments
 from jaxlrl.agents import Agent, Step
 from jaxlrl.arguments import Array
 from jaxlrl.dp.compilation import compiled, default_devices
-from jaxlrl.dp.identity import traced_as
 from jaxlrl.dp.solver import when
 from jaxlrl.engine.drivers import think
 from jaxlrl.engine.lifetime import Job, Life, Plan, Run
@@ -150,8 +149,7 @@ class Inspector:
 
     def _call(self, method: Callable[..., Any], *args: Any) -> Any:
         args = (self._world, self._job, np.uint32(self.task - 1), *args)
-        with traced_as(self._plan.code):
-            return compiled(_on_life, (self._plan, method), args, default_devices()[0])(*args)
+        return compiled(_on_life, (self._plan, method), args, default_devices()[0])(*args)
 
 
 def _on_life(

@@ -2,11 +2,14 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
+
+from jaxlrl.dp.identity import traced_anew
 
 Part = TypeVar("Part")
 
@@ -31,9 +34,22 @@ def part(cls: type[Part]) -> type[Part]:
     if "__repr__" not in vars(cls):
         cls.__repr__ = _repr  # type: ignore[method-assign, assignment]
     cls.__reduce__ = _reduce  # type: ignore[method-assign, assignment]
+    if not _is_ours(cls):
+        cls.__getattribute__ = _with_methods_traced_anew  # type: ignore[method-assign, assignment]
     cls = dataclasses.dataclass(frozen=True, eq=False)(cls)
     _register(cls)  # type: ignore[arg-type]
     return cls
+
+
+def _with_methods_traced_anew(self: Any, name: str) -> Any:
+    """A user's method may call a jitted function, whose old trace would hold the values that it read then."""
+    value = object.__getattribute__(self, name)
+    method = inspect.isroutine(value) and not name.startswith("__") and name not in vars(self)
+    return traced_anew(value) if method else value
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("jaxlrl.")
 
 
 def _reduce(self: Any) -> tuple[Any, ...]:
@@ -86,7 +102,7 @@ def walk(value: Any) -> Iterator[Any]:
 
 def is_built_in(value: Any) -> bool:
     """Tells whether all parts in `value` are the library's own, so that it reads nothing of a user's."""
-    return all(type(inner).__module__.startswith("jaxlrl.") for inner in walk(value))
+    return all(_is_ours(type(inner)) for inner in walk(value))
 
 
 def rebuild(value: Any, change: Callable[[Any], Any]) -> Any:

@@ -1,5 +1,7 @@
 """A program's identity: a digest of what JAX traces, constants included, and so of all that the code read."""
 
+import contextlib
+import functools
 import hashlib
 import uuid
 from collections.abc import Callable
@@ -9,16 +11,24 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jaxlrl.arguments import is_traced
+
 UNKNOWN = "unknown-"
 """Begins the digest of a program that calls back into Python. No trace shows what it does, so it equals no other."""
 
-traced_as = jax.make_user_context("")
-"""JAX reuses the trace of a jitted function or a loop's body only under the name that it was made under."""
+# JAX reuses the trace of a jitted function or a loop's body only under the value of this that it was made under.
+_occasion = jax.make_user_context("")
 
 
-def traced_anew() -> Any:
-    """Returns a context in which JAX reuses no earlier trace, so that users' code reads its values again."""
-    return traced_as(uuid.uuid4().hex)
+def traced_anew(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `function` such that no earlier trace is reused while it is traced, so all that it calls really runs."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        with _occasion(uuid.uuid4().hex) if is_traced(args, keywords) else contextlib.nullcontext():
+            return function(*args, **keywords)
+
+    return call
 
 
 def digest(*values: Any) -> str:
@@ -34,14 +44,9 @@ def digest(*values: Any) -> str:
     return hashed.hexdigest()[:16]
 
 
-def of_program(function: Callable[..., Any], args: Any, *, anew: bool) -> str:
-    """Returns the digest of `function(*args)`. Under one version of JAX, it is the same in every process.
-
-    Args:
-        anew: see `traced_anew`.
-    """
-    with traced_anew() if anew else traced_as(""):
-        traced = jax.make_jaxpr(lambda *args: function(*args))(*args)
+def of_program(function: Callable[..., Any], args: Any) -> str:
+    """Traces `function(*args)` and returns its digest. Under one version of JAX, it is the same in every process."""
+    traced = jax.make_jaxpr(lambda *args: function(*args))(*args)
     reader = _Reader()
     found = reader.value(traced)
     return UNKNOWN + uuid.uuid4().hex if reader.calls_back else found

@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxlrl import arguments
 from jaxlrl.dp.compilation import compiled, default_devices
-from jaxlrl.dp.identity import traced_as
 from jaxlrl.engine.drivers import DRIVERS
 from jaxlrl.engine.lifetime import Plan
 from jaxlrl.engine.world import World
@@ -51,7 +50,7 @@ class Local:
         def work(plan: Plan, call: Call) -> dict[str, np.ndarray]:
             args, device = (call.world, call.jobs, np.int32(len(call.rows))), free.get()
             try:
-                with jax.enable_x64(x64), traced_as(plan.code):
+                with jax.enable_x64(x64):
                     found = compiled(DRIVERS[self.driver], plan, args, device)(*args)
                 return {name: np.asarray(record)[: len(call.rows)] for name, record in found.items()}
             finally:

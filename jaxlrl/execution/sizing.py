@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxlrl import arguments, machine
 from jaxlrl.dp.compilation import signature
-from jaxlrl.dp.identity import traced_as
 from jaxlrl.engine import schema
 from jaxlrl.engine.lifetime import Job, Life, Plan
 from jaxlrl.engine.world import World
@@ -117,6 +116,5 @@ def _state_bytes(plan: Plan, structure: Any, shapes: tuple[Any, ...]) -> int:
         memory = Life(plan, world, job, task).first_memory()
         return memory, Life(plan, world, job, task, memory).begin()
 
-    with traced_as(plan.code):
-        found = jax.eval_shape(state, *structure.unflatten([jax.ShapeDtypeStruct(*shape) for shape in shapes]))
+    found = jax.eval_shape(state, *structure.unflatten([jax.ShapeDtypeStruct(*shape) for shape in shapes]))
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(found))

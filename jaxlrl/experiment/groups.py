@@ -92,9 +92,7 @@ class Group:
     @functools.cached_property
     def program(self) -> str:
         """The digest of the traced program. The library's own are traced once in a process, and users' each time."""
-        if is_built_in(self.first.agent):
-            return _built_in_program(self.sizes, *self.inputs)
-        return _program(self.sizes, *self.inputs, anew=True)
+        return (_built_in_program if is_built_in(self.first.agent) else _program)(self.sizes, *self.inputs)
 
     @functools.cached_property
     def plan(self) -> Plan:
@@ -132,9 +130,9 @@ def _layout(pool: Tasks) -> Hashable:
     return pool.probability.shape[1:], None if lists is None else np.asarray(lists).tobytes()
 
 
-def _program(plan: Plan, structure: Any, shapes: tuple[Any, ...], anew: bool = False) -> str:
+def _program(plan: Plan, structure: Any, shapes: tuple[Any, ...]) -> str:
     abstract = structure.unflatten([jax.ShapeDtypeStruct(*shape) for shape in shapes])
-    return identity.of_program(functools.partial(drivers.sequential, plan, compilation.call), abstract, anew=anew)
+    return identity.of_program(functools.partial(drivers.sequential, plan, compilation.call), abstract)
 
 
 _built_in_program = functools.lru_cache(maxsize=256)(_program)

@@ -1,10 +1,12 @@
 """Batch files: netCDF4, named by a digest of their whole content."""
 
+import contextlib
 import hashlib
 import io
 import json
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,32 +27,37 @@ class DamagedError(ValueError):
 
 
 class BatchFile:
-    """A file that proved whole. HDF5 only ever reads a checked copy in memory, so it takes no lock and cannot hang."""
+    """A file that proved whole before HDF5 saw it. Python opens it, so HDF5 takes no lock."""
 
-    NAME = re.compile(r"\d{10}-([0-9a-f]{32})\.nc")
+    NAME = re.compile(r"\d{10}-[0-9a-f]{32}\.nc")
 
-    def __init__(self, path: Path, keep: bool) -> None:
-        """With `keep`, the content stays in memory."""
-        self.path = path
-        self._content = content = self._checked()
-        with h5py.File(io.BytesIO(content)) as file:
+    def __init__(self, path: Path) -> None:
+        self.path, self._checked_as = path, (-1, -1)
+        with self._opened() as file:
             self.seeds: np.ndarray = file["seed"][:]
             self.keys: list[str] = self._keys(file)
             self.dtypes = {name: item.dtype for name, item in file.items() if item.ndim > 1}
             self.attrs = {name: np.asarray(file.attrs[name]).item() for name in _ATTRS if name in file.attrs}
-        self._content = content if keep else b""
 
     def block(self, numbers: dict[str, int], names: Iterable[str] | None = None) -> Block:
         """Returns all records or those of `names`, given the numbers of the cases that are wanted."""
-        with h5py.File(io.BytesIO(self._content or self._checked())) as file:
+        with self._opened() as file:
             records = {name: self._by_case(name, file[name][...]) for name in names or self.dtypes}
         return Block([numbers.get(key, -1) for key in self.keys], self.seeds, records, self.attrs)
 
-    def _checked(self) -> bytes:
-        content = self.path.read_bytes()
-        if not self.path.name.endswith(_ending(content)):
-            raise DamagedError(f"{self.path} is damaged")
-        return content
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[h5py.File]:
+        """Checks the file if it is new to this object, or has been written to since."""
+        with self.path.open("rb") as raw:
+            status = os.fstat(raw.fileno())
+            if (state := (status.st_size, status.st_mtime_ns)) != self._checked_as and not self._is_whole(raw):
+                raise DamagedError(f"{self.path} is damaged")
+            self._checked_as = state
+            with h5py.File(raw) as file:
+                yield file
+
+    def _is_whole(self, raw: io.BufferedReader) -> bool:
+        return self.path.name.endswith(_ending(hashlib.file_digest(raw, "sha256")))
 
     def _keys(self, file: h5py.File) -> list[str]:
         return file["case_id"].asstr()[:].tolist()
@@ -77,7 +84,7 @@ def write(folder: Path, block: Block, layout: Layout, keys: list[str]) -> None:
     # for a lock.
     with dask.config.set(scheduler="synchronous"):
         batch.to_netcdf(buffer, engine="h5netcdf")  # type: ignore[call-overload]
-    atomic.publish(folder / f"{block.seeds[0]:010d}{_ending(buffer.getbuffer())}", buffer.getbuffer())
+    atomic.publish(folder / f"{block.seeds[0]:010d}{_ending(hashlib.sha256(buffer.getbuffer()))}", buffer.getbuffer())
 
 
 def stamped(block: Block) -> Block:
@@ -85,5 +92,5 @@ def stamped(block: Block) -> Block:
     return block._replace(attrs=block.attrs | {"format": 2, "versions": json.dumps(description.versions())})
 
 
-def _ending(content: bytes | memoryview) -> str:
-    return f"-{hashlib.sha256(content).hexdigest()[:32]}.nc"
+def _ending(hashed: Any) -> str:
+    return f"-{hashed.hexdigest()[:32]}.nc"

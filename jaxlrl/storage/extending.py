@@ -40,7 +40,7 @@ def extend(
             batches.write(store.root / "batches", block, experiment.layout, keys)
     if small:
         return results.dataset().assign_attrs(store.attrs)
-    store.refresh(keep=False)
+    store.refresh()
     if not store.held(numbers, seeds).all():
         raise OSError(f"the batches written to {folder} cannot be read back")
     return loading.read(store, experiment.layout, numbers, seeds, lazy=True)

@@ -90,12 +90,12 @@ class Manifest:
 class GridFile(BatchFile):
     """A batch of format 1. It has checksums of its values, and a digest of its seeds in its name."""
 
-    NAME = re.compile(r"\d{10}-([0-9a-f]{16})\.nc")
+    NAME = re.compile(r"\d{10}-[0-9a-f]{16}\.nc")
 
-    def __init__(self, path: Path, keep: bool, manifest: Manifest) -> None:
+    def __init__(self, path: Path, manifest: Manifest) -> None:
         self._manifest = manifest
         try:
-            super().__init__(path, True)
+            super().__init__(path)
             records = self.block({}).records if self.attrs["experiment_id"] == manifest.id else {}
             whole = not records or not any(np.isnan(records[name]).any() for name in ("discounted_return", "reward"))
         except (OSError, KeyError, ValueError, RuntimeError, IndexError, TypeError) as error:
@@ -104,10 +104,10 @@ class GridFile(BatchFile):
             whole = False
         if not whole or digest(self.seeds) not in path.name:
             raise DamagedError(f"{path} is damaged")
-        self._content = self._content if keep else b""
 
-    def _checked(self) -> bytes:
-        return self.path.read_bytes()
+    def _is_whole(self, raw: Any) -> bool:
+        """Only reading it tells."""
+        return True
 
     def _keys(self, file: h5py.File) -> list[str]:
         return self._manifest.keys if file.attrs["experiment_id"] == self._manifest.id else []

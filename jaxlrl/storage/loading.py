@@ -29,7 +29,7 @@ def load(out: str | os.PathLike[str], *, lazy: bool | None = None) -> xr.Dataset
     if not (store.folder / MANIFEST).is_file():
         inner = [str(found.parents[1]) for found in sorted(store.folder.glob(f"*/{MANIFEST.as_posix()}"))]
         raise FileNotFoundError(f"{out} holds no results" + (f"; try {' or '.join(inner[:3])}" if inner else ""))
-    store.refresh(keep=None if lazy is None else not lazy)
+    store.refresh()
     numbers = store.catalogue.numbers
     if not (files := store.files(numbers)):
         raise FileNotFoundError(f"{out} holds no finished batch yet; run the experiment again to go on")

@@ -50,20 +50,17 @@ class Store:
         self._requests = 0
         self._files: dict[Path, BatchFile | None] = {}
 
-    def refresh(self, keep: bool | None = None) -> None:
-        """Checks the files that are new, and with `keep` (by default, if all are small) holds their content."""
+    def refresh(self) -> None:
+        """Reads the requests that are new, and checks the batches that are."""
         kinds: dict[Path, Any] = dict.fromkeys(_named(self.root, BatchFile), BatchFile)
         if self.first_format:
             old = functools.partial(format1.GridFile, manifest=self.first_format)
             kinds = dict.fromkeys(_named(self.folder, format1.GridFile), old) | kinds
         # A batch follows its request, so the requests are read second.
         self._read_requests()
-        size = sum(_size(path) for path in kinds)
-        keep = size <= LAZY_BYTES if keep is None else keep
-        machine.require(size * keep, "the stored files need", "pass lazy=True")
         new = [path for path in kinds if path not in self._files]
-        with ThreadPoolExecutor(min(machine.cores(), 8) if size > 2**24 else 1) as pool:
-            self._files |= zip(new, pool.map(lambda path: _opened(kinds[path], path, keep), new), strict=True)
+        with ThreadPoolExecutor(min(machine.cores(), 8)) as pool:
+            self._files |= zip(new, pool.map(lambda path: _opened(kinds[path], path), new), strict=True)
         known = self.catalogue.cases
         for path in new:
             if (file := self._files[path]) is None:
@@ -161,17 +158,10 @@ def _named(root: Path, kind: type[BatchFile]) -> list[Path]:
     return sorted(path for path in root.glob("batches/*.nc") if kind.NAME.fullmatch(path.name))
 
 
-def _size(path: Path) -> int:
+def _opened(kind: Any, path: Path) -> BatchFile | None:
     try:
-        return path.stat().st_size
-    except FileNotFoundError:  # Another writer has renamed it as damaged.
-        return 0
-
-
-def _opened(kind: Any, path: Path, keep: bool) -> BatchFile | None:
-    try:
-        return kind(path, keep)
-    except (DamagedError, FileNotFoundError):
+        return kind(path)
+    except (DamagedError, FileNotFoundError):  # Another writer may have renamed it as damaged.
         return None
 
 

@@ -107,13 +107,13 @@ def test_an_unchanged_rule_is_compiled_once_and_has_one_digest_in_every_process(
     assert bound(names["Own"]()) == bound(names["Own"](scale=2.0)) / 2 == 3
     assert len(traces) == 1
     function = "lambda x: jax.lax.cond(x > 0, jax.nn.relu, lambda y: jax.random.normal(jax.random.key(0)), x)"
-    code = f"import jax; from jaxlrl.dp import identity; print(identity.of_program({function}, [1.0], anew=True))"
-    assert python("-c", code).stdout.strip() == identity.of_program(eval(function), [1.0], anew=True)
+    code = f"import jax; from jaxlrl.dp import identity; print(identity.of_program({function}, [1.0]))"
+    assert python("-c", code).stdout.strip() == identity.of_program(eval(function), [1.0])
 
 
 def test_one_entry_of_a_large_constant_counts():
     def digest(table):
-        return identity.of_program(lambda i: jax.jit(lambda i: table[i])(i), [0], anew=False)
+        return identity.of_program(lambda i: jax.jit(lambda i: table[i])(i), [0])
 
     assert digest(jnp.zeros(10_000)) == digest(jnp.zeros(10_000)) != digest(jnp.zeros(10_000).at[5000].set(1e-30))
 
