@@ -18,6 +18,7 @@ from jaxlrl.engine.lifetime import Job, Life, Plan, Run
 from jaxlrl.engine.world import World
 from jaxlrl.experiment.definition import define, parse_seeds
 from jaxlrl.mdp import MDP
+from jaxlrl.sequences import tasks_of
 
 
 class Inspector:
@@ -41,7 +42,7 @@ class Inspector:
         sizes: dict[str, Any] = {"episodes": episodes, "horizon": horizon, "num_tasks": num_tasks, "order": order}
         experiment = define(agent, tasks, **sizes, restart=restart, trajectory=True)
         (group,), (tasks,), seeds = experiment.groups, experiment.variants, parse_seeds([seed])[0]
-        self._pool = tasks.draw(int(seeds[0]), group.sizes.num_tasks) if tasks.pool is None else tasks.pool
+        self._pool = tasks_of(tasks, int(seeds[0]), group.sizes.num_tasks)
         order = np.arange(len(self._pool))[None] if group.drawn else experiment.picks(self._pool, seeds)
         self._plan, self._world = group.plan, group.world_of([self._pool])
         self._job = jax.tree.map(lambda stacked: stacked[0], group.jobs(np.zeros(1, int), seeds, order))

@@ -28,10 +28,7 @@ class TaskSequence(Protocol):
 
     @property
     def pool(self) -> Tasks | None:
-        """The finite pool from which every seed picks its tasks. None if each seed has tasks of its own."""
-
-    def draw(self, seed: int, count: int) -> Tasks:
-        """Returns the first `count` tasks of a seed, in order. Only a sequence with no pool is asked for them."""
+        """The finite pool from which every seed picks its tasks. Without one, see `tasks_of`."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -88,6 +85,11 @@ class FreshTasks:
 def as_sequence(tasks: Any) -> TaskSequence:
     """Returns a sequence of tasks as it is, and an MDP as a pool of one."""
     return tasks if hasattr(tasks, "pool") else as_pool(tasks)
+
+
+def tasks_of(tasks: Any, seed: int, count: int) -> Tasks:
+    """Returns the pool or, where there is none, the seed's own first `count` tasks from the sequence's `draw`."""
+    return tasks.draw(seed, count) if tasks.pool is None else tasks.pool
 
 
 def renewed(tasks: Any) -> Any:

@@ -131,6 +131,15 @@ def test_a_file_takes_whatever_keys_an_importer_and_whatever_agents_the_library_
     assert files.read(tmp_path / "job.toml")[0].variants[0].num_states == 9
 
 
+def test_a_file_can_sweep_rules_and_give_an_agent_its_own_grid(tmp_path):
+    grids = '[agents.Q]\ntype = "q_learning"\n[sweep.Q]\ntransfer = ["Vmax", "Zero"]\n'
+    grids += 'learner.D = { type = "DelayedQ", m = 2 }'
+    (tmp_path / "job.toml").write_text(GOOD + grids, encoding="utf-8")
+    cases = files.read(tmp_path / "job.toml")[0].cases
+    assert [case.labels for case in cases] == [{}, *({"transfer": x, "learner": "D"} for x in ("Vmax", "Zero"))]
+    assert (cases[2].agent.learner.m, cases[2].agent.transfer.rules[0].q) == (2, 0)
+
+
 def test_figures_are_listed_and_a_wrong_name_is_mended(command):
     assert [line.split()[0] for line in command("reproduce").splitlines()] == list(lrl.papers.FIGURES)
     assert "did you mean 'lipschitz-1'" in command("reproduce", "lipschitz1")

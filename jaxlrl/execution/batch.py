@@ -17,6 +17,7 @@ from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.groups import Group
 from jaxlrl.experiment.results import Block
 from jaxlrl.planning import returns_to_reach
+from jaxlrl.sequences import tasks_of
 from jaxlrl.tasks import Tasks
 
 Widths = Callable[[Group, World, int], tuple[int, int]]
@@ -74,8 +75,7 @@ class Batch:
         self.waiting -= len(call.rows)
 
     def draw(self, variant: int, seed: int) -> Tasks:
-        tasks: Any = self.experiment.variants[variant]
-        return tasks.draw(seed, self.experiment.plan.num_tasks)
+        return tasks_of(self.experiment.variants[variant], seed, self.experiment.plan.num_tasks)
 
     def _pick(self, variant: int, pool: Tasks) -> np.ndarray:
         """Returns [seed, task] indices into the pool, and records them."""

@@ -19,6 +19,7 @@ MEASURES = {"optimal_return": "optimal return", "bound_checksum": "bound", "q_ch
 _STEPS = 1000  # Of each task.
 _POINTS = 4  # Means over stretches of the lifetime.
 _ROUNDING = 1e-6  # Of a value's size, for each step that it looks ahead.
+_MOST_ROUNDING = 1e-3
 
 
 class Trial(Batch):
@@ -64,9 +65,10 @@ def answers(block: Block) -> dict[int, dict[str, Any]]:
 def difference(stored: dict[str, Any], found: dict[str, Any], gamma: float) -> str | None:
     """Says how two cases' answers differ by more than rounding. One run may, since a tie can still occur."""
     phrases: dict[int, str] = {}
+    share = min(_ROUNDING / (1 - gamma), _MOST_ROUNDING)
     for name, words in MEASURES.items():
         old, new = np.array(stored[name]), np.array(found[name])
         size = np.abs(stored["bound_checksum"] if name == "q_checksum" else old).max()
-        for seed, point in np.argwhere(np.abs(old - new) > _ROUNDING / (1 - gamma) * max(size, np.abs(old).max())):
+        for seed, point in np.argwhere(np.abs(old - new) > share * max(size, np.abs(old).max())):
             phrases.setdefault(seed, f"its {words} was {old[seed, point]:.7g} and is now {new[seed, point]:.7g}")
     return next(iter(phrases.values())) if len(phrases) > 1 else None

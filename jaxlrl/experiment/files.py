@@ -40,7 +40,7 @@ def read(path: Path) -> tuple[Experiment, dict[str, Any]]:
             settings = _table(f"agents.{name}", settings)
             with _within(f"[agents.{name}]"):
                 made[name] = _agent(settings)
-        over = _table("sweep", table.pop("sweep", {}))
+        over = _grid(_table("sweep", table.pop("sweep", {})), made)
         settings = _table("tasks", table.pop("tasks"))
         with _within("[tasks]"):
             tasks = _tasks(settings, path.parent)
@@ -91,13 +91,38 @@ def _chosen(table: dict[str, Any], makers: dict[str, Any], extra: Iterable[str] 
 
 def _agent(table: dict[str, Any]) -> agents.Agent:
     if "transfer" in table:
-        rules = {name: getattr(agents.transfer, name) for name in agents.transfer.__all__ if name != "Minimum"}
         listed = table["transfer"] if isinstance(table["transfer"], list) else [table["transfer"]]
-        with _within("transfer"):
-            tables = [{"type": rule} if isinstance(rule, str) else _table("transfer", rule) for rule in listed]
-            table["transfer"] = agents.transfer.Minimum(tuple(_chosen(rule, rules)() for rule in tables))
+        table["transfer"] = _rule(listed)
     own = inspect.getmembers(named, lambda x: inspect.isfunction(x) and x.__module__ == named.__name__)
     return _chosen(table, {name: make for name, make in own if not name.startswith("_")}, ("n_known", "v_max", "tol"))()
+
+
+def _rule(given: Any) -> Any:
+    """Takes a rule's name, a table with its `type` and settings, or a list of those for their minimum."""
+    if isinstance(given, list):
+        return agents.transfer.Minimum(tuple(map(_rule, given)))
+    return _part("transfer", given, agents.transfer)
+
+
+def _part(role: str, given: Any, module: Any) -> Any:
+    with _within(role):
+        makers = {name: getattr(module, name) for name in module.__all__ if name != "Minimum"}
+        return _chosen({"type": given} if isinstance(given, str) else _table(role, given), makers)()
+
+
+def _grid(table: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Builds the swept rules and learners, also in the grids under the `names` of agents."""
+    makers = {"transfer": _rule, "learner": lambda given: _part("learner", given, agents.learners)}
+    for key, values in table.items():
+        if key in names and isinstance(values, dict):
+            table[key] = _grid(values, ())
+        elif key in makers and isinstance(values, dict):
+            table[key] = {label: makers[key](value) for label, value in values.items()}
+        elif key in makers and isinstance(values, list):
+            made = list(map(makers[key], values))
+            plain = all(isinstance(value, str) for value in values)
+            table[key] = dict(zip(values, made, strict=True)) if plain else made
+    return table
 
 
 def _tasks(table: dict[str, Any], folder: Path) -> Callable[..., Any]:

@@ -15,10 +15,12 @@ from jaxlrl.experiment import description
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.description import Code
 from jaxlrl.experiment.results import Block
+from jaxlrl.sequences import tasks_of
 from jaxlrl.storage import format1
 from jaxlrl.storage.catalogue import Catalogue, Json, Merger, place
 
 _REDRAWN_TASKS = 32
+_CHANGED = "the code of {!r}, or a value that it reads, has changed"
 
 Stored = Callable[[dict[str, int], int], list[Block]]
 """Given the numbers of some cases by key, returns their stored results for the first so many seeds."""
@@ -70,38 +72,33 @@ class Admission:
         return digest(case.name, sorted(place(self._merger.labels[i])), tasks, self.catalogue.lifetime, self._codes[i])
 
     def _programs(self) -> Iterator[str]:
-        """All cases of an agent that share a context share a program, so a new swept value is checked too."""
-        programs: dict[tuple[str, str], set[str]] = {}
-        for name, record in self.catalogue.cases.values():
-            for old in map(Code._make, record["codes"]):
-                programs.setdefault((name, old.context), set()).add(old.program)
-        for i, case in enumerate(self._experiment.cases):
-            code = Code._make(self._known_as(i))
-            olds = map(Code._make, self._held[i]["codes"] if i in self._held else ())
-            numbers = {old.numbers for old in olds if old._replace(numbers="") == code._replace(numbers="")}
-            if code.program not in programs.get((case.name, code.context), {code.program}):
-                yield f"the code of {case.name!r}, or a value that it reads, has changed"
-            elif numbers and code.numbers not in numbers:
-                yield f"the settings that {case.name!r} prepares from the tasks have changed"
+        for i, record in self._held.items():
+            name, code = self._experiment.cases[i].name, Code._make(self._known_as(i))
+            olds = [old for old in map(Code._make, record["codes"]) if old.context == code.context]
+            if olds and all(old.program != code.program for old in olds):
+                yield _CHANGED.format(name)
+            elif code not in olds and any(old.device == code.device for old in olds):
+                yield f"the settings that {name!r} prepares from the tasks have changed"
 
     def _new_cases(self) -> Iterator[str]:
-        """New cases join only beside some stored ones that can be compared."""
-        cases, records = self._experiment.cases, self.catalogue.cases.values()
-        codes = {(name, Code._make(old)) for name, case in records for old in case["codes"]}
-        same_library = description.library() in {old.library for _, old in codes}
-        contexts = {(name, old.context) for name, old in codes if old.program != UNKNOWN}
-        compared = {
-            case.name
-            for i, case in enumerate(cases)
-            if i in self._held or (case.name, self._codes[i].context) in contexts
-        }
+        """New values of an agent's settings join only if its code can be compared with that of the stored ones."""
+        codes: dict[str, set[Code]] = {}
+        for name, record in self.catalogue.cases.values():
+            codes.setdefault(name, set()).update(Code._make(old)._replace(numbers="") for old in record["codes"])
+        same_library = any(old.library == description.library() for olds in codes.values() for old in olds)
         remedy = "and this call has no stored case by which to compare the code; include one"
-        if records and not self._held and not same_library:
+        if codes and not self._held and not same_library:
             yield f"another jaxlrl wrote it, {remedy}"
-        for case in cases:
-            stored = self.catalogue.agents[case.name]["cases"]
-            if stored and case.name not in compared and not (same_library and is_built_in(case.agent)):
-                yield f"it has {case.name!r} with other swept values, {remedy}"
+        held = {(self._experiment.cases[i].name, self._codes[i].context) for i in self._held}
+        compared, lone = {name for name, _ in held}, []
+        for i, case in enumerate(self._experiment.cases):
+            if case.name in codes and (case.name, (code := self._codes[i]).context) not in held:
+                programs = {old.program for old in codes[case.name] if old.context == code.context} - {UNKNOWN}
+                if programs and code.program not in programs:
+                    yield _CHANGED.format(case.name)
+                compared |= {case.name} if programs else set()
+                lone += [] if same_library and is_built_in(case.agent) else [case.name]
+        yield from (f"it has {name!r} with other swept values, {remedy}" for name in lone if name not in compared)
 
     def _draws(self) -> Iterator[str]:
         """A sampler has no program to compare, so the tasks of some stored seeds are drawn again."""
@@ -117,7 +114,7 @@ class Admission:
                         block.records[schema.DRAWN][block.cases.index(0), :, 0] if schema.DRAWN in block.records else ()
                     )
                     for seed, stored in zip(block.seeds.tolist(), sums, strict=False):
-                        if description.of_draw(tasks.draw(seed, count)) != stored:
+                        if description.of_draw(tasks_of(tasks, seed, count)) != stored:
                             yield f"the sampler now gives seed {seed} other tasks"
                             return
 

@@ -1,7 +1,6 @@
 """A run follows whatever a user's code reads, and a folder never mixes the results of different code."""
 
 import dataclasses
-import sys
 import types
 
 import jax
@@ -126,8 +125,18 @@ def test_changed_code_cannot_come_in_with_a_new_swept_value(tmp_path):
         bound(names["Own"](), over={"scale": [3.0]}, out=tmp_path)
 
 
-def test_what_prepare_reads_counts(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "config", config := types.SimpleNamespace(LEVEL=3.0))
+def test_two_functions_of_one_name_are_told_apart(tmp_path):
+    def sweep(**levels):
+        over = {"read": {label: lambda level=level: level for label, level in levels.items()}}
+        return bound(notebook("self.read()")["Own"](), over=over, out=tmp_path)
+
+    assert (sweep(a=1.0), sweep(a=1.0, b=2.0)) == (1, 1.5)
+    with pytest.raises(ValueError, match="the code of 'agent'"):
+        sweep(a=2.0, b=1.0)
+
+
+def test_what_prepare_reads_counts(tmp_path):
+    config = types.SimpleNamespace(LEVEL=3.0)
 
     @agents.part
     class Own(agents.transfer.Vmax):
