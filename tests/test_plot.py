@@ -33,7 +33,7 @@ def test_lines_hold_the_means():
     )
     grid = swept()["discounted_return"].sel(agent=ODD).mean(["seed", "task", "episode"])
     assert np.allclose(plot.sweep_heat_map(swept(), "n_known", "d_max", agent=ODD).images[0].get_array(), grid)
-    assert np.allclose(plot.sweep_lines(swept(), "n_known").lines[2].get_xydata(), [[1, grid[0, 1]], [3, grid[0, 0]]])
+    assert np.allclose(plot.sweep_lines(swept(), "n_known").lines[1].get_xydata(), [[1, grid[0, 1]], [3, grid[0, 0]]])
 
 
 @pytest.mark.parametrize("seeds", [[0], 0, [0, 1]])

@@ -17,6 +17,7 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxlrl.arguments import is_traced, uses_float64
+from jaxlrl.dp import identity
 from jaxlrl.machine import cores
 
 _CPU_OPTIONS: dict[str, Any] = {
@@ -69,11 +70,33 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
 
 
 class _Program:
-    """A compiled function, built by the first thread that needs it."""
+    """A function for one device and one set of shapes, traced and compiled by the first thread that needs it."""
 
-    def __init__(self, *key: Hashable) -> None:
-        self.lock = threading.Lock()
-        self.compiled: Any = None
+    def __init__(self, function: Any, static: Hashable, tree: Any, shapes: Any, device: Any, x64: bool) -> None:
+        self.lock, self._on_cpu = threading.Lock(), device.platform == "cpu"
+        sharding = jax.sharding.make_single_device_sharding(device)
+        abstract = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=sharding) for shape in shapes])
+        self._trace = lambda kernel: jax.jit(functools.partial(function, static, kernel)).trace(*abstract)
+        self._found: dict[str, Any] = {}
+
+    def traced(self) -> Any:
+        if "traced" not in self._found:
+            self._found["traced"] = self._trace(one_kernel if self._on_cpu else call)
+        return self._found["traced"]
+
+    def digest(self) -> str:
+        if "digest" not in self._found:
+            self._found["digest"] = identity.of_trace(self.traced().jaxpr)
+        return self._found["digest"]
+
+    def compiled(self) -> Any:
+        if "compiled" not in self._found:
+            try:
+                self._found["compiled"] = self.traced().lower().compile(_CPU_OPTIONS if self._on_cpu else None)
+            except jax.errors.JaxRuntimeError as error:
+                self._found["compiled"] = self._trace(call).lower().compile()
+                warnings.warn(f"XLA cannot compile this as one kernel, so it runs slowly: {error}", stacklevel=3)
+        return self._found["compiled"]
 
 
 _program = functools.lru_cache(maxsize=256)(_Program)
@@ -91,23 +114,20 @@ def compiled(function: Callable[..., Any], static: Hashable, args: Any, device: 
 
     `kernel` is `one_kernel` on a CPU. Where XLA cannot fit the code in one kernel, and on other devices, it is `call`.
     """
-    tree, shapes = signature(args)
+    with (program := _find(function, static, args, device)).lock:
+        return program.compiled()
+
+
+def program_digest(function: Callable[..., Any], static: Hashable, args: Any, device: Any) -> str:
+    """Returns the digest of the very trace that `compiled` compiles."""
+    with (program := _find(function, static, args, device)).lock:
+        return program.digest()
+
+
+def _find(function: Callable[..., Any], static: Hashable, args: Any, device: Any) -> _Program:
+    key = function, static, *signature(args), device, uses_float64()
     with _program_lock:
-        program = _program(function, static, tree, shapes, device, uses_float64())
-    with program.lock:
-        if program.compiled is None:
-            sharding = jax.sharding.make_single_device_sharding(device)
-            abstract = tree.unflatten([jax.ShapeDtypeStruct(*shape, sharding=sharding) for shape in shapes])
-
-            def build(kernel: Callable[..., Any], options: dict[str, Any] | None) -> Any:
-                return jax.jit(functools.partial(function, static, kernel)).lower(*abstract).compile(options)
-
-            try:
-                program.compiled = build(one_kernel, _CPU_OPTIONS) if device.platform == "cpu" else build(call, None)
-            except jax.errors.JaxRuntimeError as error:
-                program.compiled = build(call, None)
-                warnings.warn(f"XLA cannot compile this as one kernel, so it runs slowly: {error}", stacklevel=2)
-    return program.compiled
+        return _program(*key)
 
 
 def in_threads(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:

@@ -46,7 +46,11 @@ def digest(*values: Any) -> str:
 
 def of_program(function: Callable[..., Any], args: Any) -> str:
     """Traces `function(*args)` and returns its digest. Under one version of JAX, it is the same in every process."""
-    traced = jax.make_jaxpr(lambda *args: function(*args))(*args)
+    return of_trace(jax.make_jaxpr(lambda *args: function(*args))(*args))
+
+
+def of_trace(traced: Any) -> str:
+    """Returns the digest of a jaxpr with its constants."""
     reader = _Reader()
     found = reader.value(traced)
     return UNKNOWN + uuid.uuid4().hex if reader.calls_back else found

@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     audit: bool = False
     trajectory: bool = False
     code: str = ""
-    """The program's digest if the agent has parts of a user's, so that a change to what they read compiles anew."""
+    """The digest of the program as it is now, so that a change to what a user's part reads compiles anew."""
 
 
 class Job(NamedTuple):

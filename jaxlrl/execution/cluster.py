@@ -21,6 +21,7 @@ from jaxlrl.execution.batch import Batch
 from jaxlrl.execution.local import Local
 from jaxlrl.experiment import description
 from jaxlrl.experiment.definition import Experiment
+from jaxlrl.experiment.groups import Group
 from jaxlrl.experiment.results import Block
 from jaxlrl.sequences import renewed
 
@@ -61,6 +62,10 @@ class Cluster:
         """Asks a worker, whose devices may differ from the caller's."""
         work = experiment, _seeds_per_batch, cases
         return min(self._result(self._submit(*work), work), -(-seeds // self._threads()))
+
+    def program(self, group: Group) -> tuple[Any, str]:
+        """Returns what a group's program is traced for, and its digest, which every worker checks against its own."""
+        return group.inputs[1], group.program
 
     def compute(self, batches: Iterable[Batch], advance: Callable[[int], Any]) -> Iterator[Block]:
         """Yields the results of each batch as it finishes. Dask repeats the batches of a worker that dies."""

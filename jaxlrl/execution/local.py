@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxlrl import arguments
-from jaxlrl.dp.compilation import compiled, default_devices
+from jaxlrl.dp.compilation import compiled, default_devices, program_digest, signature
 from jaxlrl.engine.drivers import DRIVERS
 from jaxlrl.engine.lifetime import Plan
 from jaxlrl.engine.world import World
@@ -40,6 +40,14 @@ class Local:
     def capacity(self, group: Group, world: World) -> sizing.Capacity:
         """Returns how many runs of a group go into one compiled call, given the pools or one seed's drawn tasks."""
         return sizing.capacity(group, world, self.driver, self.devices[0], self.sharing)
+
+    def program(self, group: Group) -> tuple[Any, str]:
+        """Returns what a group's program is traced for, and its digest. Where it can, it spares a second trace."""
+        if not group.fixed:
+            return group.inputs[1], group.program
+        args = (*group.example(self.capacity(group, group.world).runs), np.int32(0))
+        found = program_digest(DRIVERS[self.driver], group.plan, args, self.devices[0])
+        return (self.driver, str(self.devices[0]), signature(args)[1]), found
 
     def compute(self, batches: Iterable[Batch], advance: Callable[[int], Any]) -> Iterator[Block]:
         """Yields the results of each batch as it finishes, and tells `advance` of finished runs."""

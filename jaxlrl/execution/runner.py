@@ -12,6 +12,7 @@ from jaxlrl import arguments, machine
 from jaxlrl.execution import sizing, trial
 from jaxlrl.execution.batch import Batch
 from jaxlrl.execution.local import Local
+from jaxlrl.experiment import description
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.results import Block, Results
 
@@ -41,6 +42,11 @@ class Runner(NamedTuple):
         for block in self.blocks(experiment, [(cases, seeds)]):
             results.put(block)
         return results
+
+    def codes(self, experiment: Experiment) -> dict[int, description.Code]:
+        """Returns what would compute each case."""
+        each = (description.of_code(group, *self.place.program(group)) for group in experiment.groups)
+        return {case: code for codes in each for case, code in codes.items()}
 
     def answers(self, experiment: Experiment, cases: Iterable[int]) -> dict[int, dict[str, Any]]:
         """Returns what the trial runs of some cases give."""

@@ -37,11 +37,11 @@ class Code(NamedTuple):
     """The agent's, once prepared for the tasks. Their rounding may depend on the device."""
 
 
-def of_code(group: Group) -> dict[int, Code]:
-    """Returns the code of each of a group's cases."""
+def of_code(group: Group, inputs: Any, program: str) -> dict[int, Code]:
+    """Returns the code of each of a group's cases, given the digest of its program for some `inputs`."""
     kinds = plain(jax.tree.map(lambda leaf: "traced", group.first.agent))
-    context = digest(library(), versions()["jax"], versions()["jaxlib"], kinds, group.inputs[1])
-    shared = library(), context, group.program, default_devices()[0].device_kind
+    context = digest(library(), versions()["jax"], versions()["jaxlib"], kinds, inputs)
+    shared = library(), context, program, default_devices()[0].device_kind
     return {i: Code(*shared, digest(*jax.tree.leaves(case.agent))) for i, case in group.cases.items()}
 
 

@@ -94,12 +94,15 @@ class Group:
         """The digest of the traced program. The library's own are traced once in a process, and users' each time."""
         return (_built_in_program if is_built_in(self.first.agent) else _program)(self.sizes, *self.inputs)
 
+    @property
+    def fixed(self) -> bool:
+        """Whether its shapes are all that its program depends on: it has no part of a user's, and no drawn tasks."""
+        return is_built_in(self.first.agent) and not self.drawn
+
     @functools.cached_property
     def plan(self) -> Plan:
         """The key of the compiled program."""
-        # Traced in any case, so that a digest is always taken before the compilation that it stands for.
-        program = self.program
-        return self.sizes._replace(code="" if is_built_in(self.first.agent) else program)
+        return self.sizes._replace(code="" if self.fixed else self.program)
 
     @functools.cached_property
     def _stacked(self) -> tuple[Agent, dict[str, np.ndarray]]:

@@ -35,7 +35,7 @@ class Admission:
         self.catalogue, self.faults = self._merger.catalogue, self._merger.faults
         if self.faults:
             return
-        self._codes = {i: code for group in experiment.groups for i, code in description.of_code(group).items()}
+        self._codes = runner.codes(experiment)
         known = {(name, place(case["labels"])): key for key, (name, case) in self.catalogue.cases.items()}
         found = [
             known.get((case.name, place(x))) for case, x in zip(experiment.cases, self._merger.labels, strict=True)

@@ -190,6 +190,16 @@ def test_another_library_resumes_only_if_it_computes_the_same(tmp_path, monkeypa
     xr.testing.assert_equal(attempt(3, later).sel(seed=[0, 1]), expected)
 
 
+def test_a_patch_of_the_library_counts_although_its_files_are_the_same(tmp_path, monkeypatch, new_process):
+    results(2, out=tmp_path)
+    library = description.library
+    new_process()
+    monkeypatch.setattr(description, "library", library)
+    monkeypatch.setattr("jaxlrl.agents.transfer.lipschitz._ROUNDING", 1.001)
+    with pytest.raises(ValueError, match="the code of 'LRMax'"):
+        results(3, out=tmp_path)
+
+
 def test_another_driver_resumes(tmp_path):
     results(2, out=tmp_path)
     assert results(3, out=tmp_path, driver="vmap").attrs["driver"] == ["sequential", "vmap"]
