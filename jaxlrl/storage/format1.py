@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import re
+import struct
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -97,8 +98,10 @@ class GridFile(BatchFile):
         try:
             super().__init__(path)
             records = self.block({}).records if self.attrs["experiment_id"] == manifest.id else {}
-            whole = not records or not any(np.isnan(records[name]).any() for name in ("discounted_return", "reward"))
-        except (OSError, KeyError, ValueError, RuntimeError, IndexError, TypeError) as error:
+            # Values that HDF5 has lost track of read as NaN, which these records never hold.
+            full = (x for name, x in records.items() if schema.dimensions(name) in ((), ("episode",)))
+            whole = not any(np.isnan(record).any() for record in full)
+        except (OSError, KeyError, ValueError, RuntimeError, IndexError, TypeError, AttributeError) as error:
             if getattr(error, "errno", None):
                 raise
             whole = False
@@ -106,7 +109,17 @@ class GridFile(BatchFile):
             raise DamagedError(f"{path} is damaged")
 
     def _is_whole(self, raw: Any) -> bool:
-        """Only reading it tells."""
+        """HDF5 loops for ever on a heap of text whose entries do not add up. Other damage shows on reading."""
+        content = raw.read()
+        for heap in re.finditer(b"GCOL\x01\0\0\0", content):
+            at, end = heap.start() + 16, heap.start() + int.from_bytes(content[heap.end() : heap.end() + 8], "little")
+            while at + 16 <= end <= len(content):
+                number, size = struct.unpack_from("<H6xQ", content, at)
+                if not number:  # The free space, which comes last.
+                    break
+                at += 16 + -(-size // 8) * 8
+            if end > len(content) or at > end or (at + 16 <= end and at + size != end):
+                return False
         return True
 
     def _keys(self, file: h5py.File) -> list[str]:

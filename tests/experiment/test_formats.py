@@ -100,6 +100,19 @@ def test_damage_to_format_1_counts_as_missing(copy):
         xr.testing.assert_allclose(first(3, folder, tol=0.01), lrl.load(DATA / "format-1"), atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_zeroed_heap_in_format_1_is_found_before_hdf5_can_hang_on_it(copy, monkeypatch):
+    path, other = batches(folder := copy("format-1"))
+    content = bytearray(path.read_bytes())
+    at = content.index(b"GCOL") + 64
+    content[at : at + 512] = bytes(512)
+    path.write_bytes(content)
+    other.unlink()
+    monkeypatch.setattr("h5py.File", lambda raw: pytest.fail("HDF5 saw it"))
+    with pytest.raises(FileNotFoundError, match="no finished batch"):
+        lrl.load(folder)
+
+
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_format_2_opens_and_resumes(copy, written):
     before, stored = contents(folder := copy("format-2")), lrl.load(DATA / "format-2")
