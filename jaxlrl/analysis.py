@@ -175,7 +175,7 @@ def distinct(values: xr.DataArray, dims: Sequence[str]) -> dict[tuple[int, ...],
         own = {dim: labels[dim][i] for dim, i in zip(dims, cell, strict=True)}
         known, repeat = selected | own, False
         for axis, dim in enumerate(dims):
-            lacks = any(all(str(known.get(x, y)) == str(y) for x, y in agent.items()) for agent in unused[dim])
+            lacks = any(all(x in known and str(known[x]) == str(y) for x, y in agent.items()) for agent in unused[dim])
             # A difference from another agent may still vary with that agent's setting.
             along = table[(*cell[:axis], slice(None), *cell[axis + 1 :])]
             if lacks and np.array_equal(along, np.broadcast_to(along[0], along.shape), equal_nan=True):

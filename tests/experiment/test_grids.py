@@ -42,6 +42,13 @@ def test_tables_and_legends_show_only_the_settings_that_an_agent_has():
     assert len(lrl.plot.overview(found)) == 5
 
 
+def test_a_setting_that_an_agent_has_keeps_its_rows_even_where_it_changes_nothing():
+    values = results(2, over={"d_max": [5.0, 6.0]})
+    assert analysis.summary(values).index.tolist() == [("RMax", ""), ("LRMax", 5.0), ("LRMax", 6.0)]
+    assert analysis.summary(values.sel(agent="LRMax", drop=True)).index.tolist() == [5.0, 6.0]
+    assert analysis.summary(values.sel(agent="RMax")).index.tolist() == [""]
+
+
 def test_rules_and_learners_can_be_swept(tmp_path, written):
     rules = {"none": None, "Lipschitz": transfer.Lipschitz()}
     over = {"learner": [learners.RMax(), learners.QLearning()], "transfer": rules, "d_max": [0.1, 0.2]}
