@@ -69,11 +69,17 @@ def flag(name: str, value: Any) -> bool:
 
 
 def discount(gamma: Any) -> Any:
-    """Returns a discount factor that float32 can tell from 1."""
-    gamma = number("gamma", gamma, 0, 1, "[)")
-    if not is_traced(gamma) and gamma > 0.999999:
-        raise ValueError(f"gamma must be at most 0.999999, got {gamma!r}")
+    """Returns a discount factor: 1, or one that float32 can tell from 1."""
+    gamma = number("gamma", gamma, 0, 1)
+    if not is_traced(gamma) and 0.999999 < gamma < 1:
+        raise ValueError(f"gamma must be at most 0.999999, or exactly 1, got {gamma!r}")
     return gamma
+
+
+def require_discount(what: str, gamma: Any) -> None:
+    """Refuses a gamma of 1 on behalf of `what`."""
+    if not is_traced(gamma) and np.any(np.asarray(gamma) == 1):
+        raise ValueError(f"{what} needs a discount, but gamma is 1; use a gamma below 1")
 
 
 def reward_bounds(bounds: Any) -> tuple[float, float]:

@@ -31,6 +31,7 @@ class MDP(Tables):
         layout: str = "state-first",
         *,
         available: Any = None,
+        reward_noise: float | str | None = None,
     ) -> "MDP":
         """Builds an MDP from arrays. Under `jit` or `vmap`, only their shapes are checked.
 
@@ -39,16 +40,18 @@ class MDP(Tables):
                 Rows of terminal states and forbidden actions are ignored.
             rewards: [S, A], or laid out like `transitions` if the reward depends on the next state. A reward of -inf
                 forbids the action. [S] pays for acting in a state, and gamma times a terminal state's on arrival.
-            gamma: the discount factor.
+            gamma: the discount factor; 1 for none.
             start: a state, or an [S] distribution.
             terminal: [S] mask of the states that end an episode.
             layout: "action-first" reads three-axis arrays as [A, S, S], and "action-last" as [S, S, A].
                 Two-axis rewards stay [S, A].
             available: [S, A] mask of the actions that may be taken. The others have a Q of -inf.
+            reward_noise: the deviation of Gaussian noise on every step's reward; or "bernoulli", which pays 1 with the
+                reward as its chance, and else 0. Planners use the means.
         """
         if layouts.is_sparse(transitions):
             lists = layouts.from_sparse(transitions, rewards, layout, terminal, gamma)
-            return MDP.from_successors(*lists, gamma, start, terminal, available=available)
+            return MDP.from_successors(*lists, gamma, start, terminal, available=available, reward_noise=reward_noise)
         transitions, rewards = layouts.from_dense(transitions, rewards, layout, terminal, gamma)
         states = len(transitions)
         start, terminal = _ends(start, terminal, states)
@@ -64,7 +67,8 @@ class MDP(Tables):
             payoff = support.compact(numpy.where(ends | (transitions == 0), 0.0, rewards))
         else:
             payoff = numpy.where(terminal[:, None], 0.0, rewards)[None]
-        return _assemble(support, support.compact(transitions), payoff, start, terminal, allowed, None, gamma, None)
+        mdp = _assemble(support, support.compact(transitions), payoff, start, terminal, allowed, None, gamma, None)
+        return _with_noise(mdp, reward_noise)
 
     @staticmethod
     def from_successors(
@@ -77,6 +81,7 @@ class MDP(Tables):
         grid: Grid | None = None,
         *,
         available: Any = None,
+        reward_noise: float | str | None = None,
     ) -> "MDP":
         """Builds an MDP from lists of outcomes, for state spaces too large for [S, A, S] arrays.
 
@@ -105,7 +110,8 @@ class MDP(Tables):
         support = Support.covering(state, action, arrival, (states, actions))
         outcomes = state, action, arrival, chance[used], np.where(terminal[state], 0.0, paid[used])
         probability, payoff, lottery = _tabulate(support, (states, actions), *outcomes)
-        return _assemble(support, probability, payoff, start, terminal, allowed, lottery, gamma, grid)
+        mdp = _assemble(support, probability, payoff, start, terminal, allowed, lottery, gamma, grid)
+        return _with_noise(mdp, reward_noise)
 
     def outcomes(self, *, stored: bool = False) -> tuple[np.ndarray, ...]:
         """Returns the state, action, next state, probability and reward of all that an allowed action can bring.
@@ -156,7 +162,31 @@ def _assemble(
             remedy = "rescale them, or forbid an action with -inf"
             raise ValueError(f"rewards must be at most {MAX_REWARD:g} in size, got {largest:g}; {remedy}")
     gamma = arguments.discount(gamma)
-    return MDP(support, probability, payoff, start, terminal, allowed, lottery, gamma, 1 - gamma, grid)
+    return MDP(support, probability, payoff, start, terminal, allowed, lottery, None, gamma, 1 - gamma, grid)
+
+
+def _with_noise(mdp: MDP, noise: Any) -> MDP:
+    if isinstance(noise, str):
+        arguments.choice("reward_noise", noise, ["bernoulli"])
+        return dataclasses.replace(mdp, lottery=_coins(mdp))
+    noise = 0 if noise is None else arguments.number("reward_noise", noise, 0, MAX_REWARD)
+    if arguments.is_traced(noise):
+        if noise.ndim:
+            raise TypeError(f"reward_noise must be a number, got shape {noise.shape}")
+        return dataclasses.replace(mdp, noise=noise.astype(arguments.float_type()))
+    return dataclasses.replace(mdp, noise=np.array(noise)) if noise else mdp
+
+
+def _coins(mdp: MDP) -> Lottery:
+    """Returns the lottery that pays 1 with each transition's mean reward as its chance."""
+    numpy = arguments.numpy_for(mdp.probability, mdp.payoff)
+    if numpy is np and (bad := (mdp.paid < 0) | (mdp.paid > 1)).any():
+        index = arguments.first(bad)
+        fault = f"state {index[-2]} can pay {mdp.paid[index]:g}"
+        raise ValueError(f'reward_noise="bernoulli" needs rewards in [0, 1], but {fault}; rescale them')
+    machine.require(48 * mdp.probability.size, "a coin for each transition needs", "use Gaussian noise")
+    chance = numpy.broadcast_to(numpy.clip(mdp.payoff, 0, 1), mdp.probability.shape)
+    return Lottery(numpy.stack([1 - chance, chance]), numpy.stack([numpy.zeros_like(chance), (chance > 0) * 1.0]))
 
 
 def _allowed(available: Any, chance: Array, paid: Array, terminal: Array) -> Array | None:

@@ -10,11 +10,12 @@ import numpy as np
 
 from jaxlrl import arguments
 from jaxlrl.arguments import Array
+from jaxlrl.dp.horizon import for_ever
 from jaxlrl.dp.support import Support
 
 SHARED = ("support", "gamma", "complement")
 """The arrays of `Tables` that the tasks of a pool share."""
-OWN = ("probability", "payoff", "start", "terminal", "allowed", "lottery")
+OWN = ("probability", "payoff", "start", "terminal", "allowed", "lottery", "noise")
 """Those that have a leading axis M in a pool."""
 
 
@@ -64,14 +65,16 @@ class Tables:
     """[S, A] mask, or None if no action is forbidden."""
     lottery: Lottery | None
     """None if each transition always pays its `payoff`."""
+    noise: Array | None
+    """[] deviation of the Gaussian noise on the reward of each step from a state that is not terminal, or None."""
     gamma: Any
     complement: Any
-    """1 - gamma. Inside `jit` a gamma near 1 is rounded, and no longer tells it."""
+    """1 - gamma, or None if gamma is 1. Inside `jit`, gamma is rounded and traced, and no longer tells either."""
     grid: Grid | None
 
     def __post_init__(self) -> None:
         if isinstance(self.gamma, float):
-            object.__setattr__(self, "complement", 1 - self.gamma)
+            object.__setattr__(self, "complement", None if self.gamma == 1 else 1 - self.gamma)
         for table in jax.tree.leaves((self.support, self.arrays(OWN))):
             if isinstance(table, np.ndarray):
                 table.flags.writeable = False
@@ -79,6 +82,15 @@ class Tables:
     def arrays(self, names: tuple[str, ...]) -> dict[str, Any]:
         """Returns some of the fields by name."""
         return {name: getattr(self, name) for name in names}
+
+    @property
+    def discounted(self) -> bool:
+        """Whether gamma is below 1. A gamma that was traced when the tables were built counts as that."""
+        return self.complement is not None
+
+    def require_discount(self, what: str) -> None:
+        """Refuses a gamma of 1 on behalf of `what`."""
+        arguments.require_discount(what, self.gamma if self.discounted else 1)
 
     @property
     def num_states(self) -> int:
@@ -118,7 +130,7 @@ class Tables:
 
     @property
     def paid(self) -> Array:
-        """An array that holds every reward that a step can pay."""
+        """An array that holds every reward that a step can pay, before Gaussian noise."""
         return self.payoff if self.lottery is None else self.lottery.reward
 
     def prizes(self, count: int = 1) -> Lottery:
@@ -156,8 +168,9 @@ class Tables:
     @property
     def value_bounds(self) -> tuple[Any, Any]:
         """Vmin and Vmax."""
+        self.require_discount("value_bounds")
         low, high = self.reward_bounds
-        return low / (1 - self.gamma), high / (1 - self.gamma)
+        return for_ever(low, self.gamma), for_ever(high, self.gamma)
 
     @functools.cached_property
     def cache(self) -> dict[Any, Any]:
@@ -175,7 +188,8 @@ class Tables:
         terminal = ", with terminal states" if self.terminal.any() else ""
         forbidden = "" if self.allowed is None else " (some forbidden)"
         sizes = f"{self.num_states} states, {self.num_actions} actions{forbidden}"
-        return f"{sizes}, gamma {np.mean(self.gamma):g}, rewards in [{low:g}, {high:g}]{terminal}{grid}"
+        noise = "" if self.noise is None or not self.noise.any() else f" with noise {self.noise.max():g}"
+        return f"{sizes}, gamma {np.mean(self.gamma):g}, rewards in [{low:g}, {high:g}]{noise}{terminal}{grid}"
 
 
 def forbid(table: Array, allowed: Array | None, value: Array = -np.inf) -> Array:

@@ -71,7 +71,7 @@ class Tasks(Tables):
     def __getitem__(self, index: int) -> MDP:
         if not -len(self) <= (i := operator.index(index)) < len(self):
             raise IndexError(f"task index {i} lies outside the pool of {len(self)} tasks")
-        return MDP(**self.arrays(SHARED), **jax.tree.map(lambda table: table[i], self.arrays(OWN)), grid=self.grid)
+        return MDP(**self.arrays(SHARED), **jax.tree.map(lambda table: table[i, ...], self.arrays(OWN)), grid=self.grid)
 
     def __iter__(self) -> Iterator[MDP]:
         return (self[i] for i in range(len(self)))
@@ -104,7 +104,9 @@ def check_alike(name: str, mdp: Any, first: MDP, first_name: str) -> None:
     sizes, expected = (mdp.num_states, mdp.num_actions), (first.num_states, first.num_actions)
     if sizes != expected:
         raise ValueError(f"{name} has (states, actions) = {sizes}, but {first_name} has {expected}")
-    if not arguments.is_traced(mdp.gamma, first.gamma) and mdp.gamma != first.gamma:
+    if mdp.discounted != first.discounted or not (
+        arguments.is_traced(mdp.gamma, first.gamma) or mdp.gamma == first.gamma
+    ):
         raise ValueError(f"{name} has gamma {mdp.gamma}, but {first_name} has {first.gamma}")
 
 
@@ -133,6 +135,7 @@ def _shared_support(mdps: list[MDP]) -> Support:
 def _stack(mdps: list[MDP], support: Support, probabilities: Array, bounds: tuple[float, float] | None) -> Tasks:
     numpy, first, forbidding = arguments.numpy_for(mdps), mdps[0], any(mdp.allowed is not None for mdp in mdps)
     prizes, paying = max(mdp.num_prizes for mdp in mdps), any(len(mdp.payoff) > 1 for mdp in mdps)
+    noisy = any(mdp.noise is not None for mdp in mdps)
     table = 8 * len(mdps) * support.slots(first.num_states) * first.num_states * first.num_actions
     needed = table * (1 + paying + 2 * prizes * (prizes > 1))
     machine.require(needed, f"a pool of {len(mdps):,} such tasks needs", "use fewer or smaller tasks")
@@ -141,13 +144,14 @@ def _stack(mdps: list[MDP], support: Support, probabilities: Array, bounds: tupl
         mdp = mdp.on(support)
         payoff = numpy.broadcast_to(mdp.payoff, mdp.probability.shape) if paying else mdp.payoff
         allowed, lottery = mdp.available if forbidding else None, mdp.prizes(prizes) if prizes > 1 else None
-        return mdp.arrays(OWN) | {"payoff": payoff, "allowed": allowed, "lottery": lottery}
+        noise = np.zeros(()) if noisy and mdp.noise is None else mdp.noise
+        return mdp.arrays(OWN) | {"payoff": payoff, "allowed": allowed, "lottery": lottery, "noise": noise}
 
     if numpy is np:
         # One task at a time, so that no second copy of the pool is held.
         stacked = jax.tree.map(lambda x: np.empty((len(mdps), *x.shape), x.dtype), tables(first))
         for i, mdp in enumerate(mdps):
-            jax.tree.map(lambda whole, x, i=i: np.copyto(whole[i], x), stacked, tables(mdp))
+            jax.tree.map(lambda whole, x, i=i: np.copyto(whole[i, ...], x), stacked, tables(mdp))
     else:
         stacked = jax.tree.map(lambda *x: numpy.stack(x), *map(tables, mdps))
     grid = first.grid if all(mdp.grid == first.grid for mdp in mdps) else None

@@ -91,6 +91,7 @@ def goal_jumpstart_bound(tasks: Tasks) -> np.ndarray:
 
 
 def _best_share(pool: Tasks) -> np.ndarray:
+    pool.require_discount("a jumpstart bound")
     if pool.mean_payoff.min() < 0:
         raise ValueError(f"the jumpstart bounds need rewards of at least 0, but a pair pays {pool.mean_payoff.min():g}")
     return (pool.probabilities[:, None] * np.asarray(optimal_values(pool, None).v)).max(axis=0)
@@ -101,6 +102,7 @@ def _excess(bound: Any, mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
     bound, pool = arguments.rewards("bound", bound), as_pool(mdp)
     if not isinstance(mdp, MDP) or bound.shape not in ((), mdp.available.shape):
         raise ValueError(f"expected one MDP and a number or [S, A] table, got {mdp!r} and a {bound.shape} bound")
+    pool.require_discount("the sample complexity")
     q, rounding, _ = (table[0] for table in optimal_q_and_rounding(pool))
     best = np.arange(len(q)), q.argmax(axis=1)
     return np.where(mdp.available, bound - q[best][:, None], -np.inf), rounding[best][:, None]

@@ -17,7 +17,7 @@ def changed(array, index, value):
     return array
 
 
-@pytest.mark.parametrize("gamma", [1, 1.5, -0.1, np.nan, np.inf, "0.9", None])
+@pytest.mark.parametrize("gamma", [1.01, 1.5, -0.1, np.nan, np.inf, "0.9", None])
 def test_a_bad_discount_is_named(gamma):
     with pytest.raises((ValueError, TypeError), match="gamma"):
         MDP.from_arrays(T, R, gamma=gamma)

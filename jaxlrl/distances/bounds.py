@@ -14,6 +14,7 @@ from jaxlrl import arguments, machine
 from jaxlrl.arguments import Array
 from jaxlrl.distances import equations
 from jaxlrl.dp.compilation import in_threads, map_problems
+from jaxlrl.dp.horizon import for_ever
 from jaxlrl.dp.model import Model, check_rows
 from jaxlrl.dp.precision import cast, wide_distribution
 from jaxlrl.dp.support import Support
@@ -76,7 +77,7 @@ def lipschitz_bound(
     limits, tables = _limits(d_max, tol, model.available), [_source_table(q, source) for source, q in sources]
 
     def least(models: list[Model]) -> Array:
-        bound = jnp.full(shape, scale.r_max / (1 - scale.gamma))
+        bound = jnp.full(shape, for_ever(scale.r_max, scale.gamma))
         for source, q in zip(models[1:], tables, strict=True):
             bound = jnp.minimum(bound, _eq9(models[0], values, source, q, scale, limits))
         return forbid(bound, model.available)
@@ -157,8 +158,8 @@ def prior(d_max: Any, shape: tuple[int, ...] | None = None) -> Any:
 def _eq8(problem: tuple[Array, Array, Array], shared: tuple[Support, Array, Array, equations.Limits]) -> Array:
     (gap, probability, known), (support, gamma, epsilon, limits) = problem, shared
     rate = gamma * (1 + epsilon)
-    highest = jnp.where(rate < 1, jnp.minimum(gap, limits.d_max).max() / (1 - rate), jnp.inf)
-    start = jnp.full(len(gap), jnp.minimum(highest, jnp.max(limits.d_max) / (1 - gamma)))
+    highest = jnp.where(rate < 1, for_ever(jnp.minimum(gap, limits.d_max).max(), rate), jnp.inf)
+    start = jnp.full(len(gap), jnp.minimum(highest, for_ever(jnp.max(limits.d_max), gamma)))
     if probability.dtype == np.float64:
         probability = wide_distribution(probability, 0)
     return equations.dissimilarity_bound(gap, Model(support, probability, gap, known), gamma, epsilon, limits, start)
@@ -225,8 +226,9 @@ def _compact_batch(transitions: np.ndarray, known: np.ndarray) -> tuple[Support,
 
 
 def _scale(gamma: float, epsilon: float, reward_bounds: tuple[float, float]) -> equations.Scale:
+    arguments.require_discount("each of Eq. 7 to 10", gamma := arguments.discount(gamma))
     return equations.Scale(
-        arguments.discount(gamma),
+        gamma,
         arguments.number("epsilon", epsilon, 0, ends="[)"),
         *arguments.reward_bounds(reward_bounds),
     )

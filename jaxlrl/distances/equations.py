@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxlrl.arguments import Array
+from jaxlrl.dp.horizon import for_ever
 from jaxlrl.dp.model import Model
 from jaxlrl.dp.solver import greedy_fixed_point, when
 from jaxlrl.dp.support import Support
@@ -24,11 +25,11 @@ class Scale(NamedTuple):
     @property
     def largest_distance(self) -> Array:
         """No two tasks are further apart at any pair (Section 4.3)."""
-        return (self.r_max - self.r_min) * (1 + self.gamma) / (1 - self.gamma)
+        return for_ever((self.r_max - self.r_min) * (1 + self.gamma), self.gamma)
 
     def weights(self, values: Array) -> Array:
         """Returns gamma (V - Vmin). The paper's gamma V is a weight only where rewards are not negative."""
-        return self.gamma * jnp.maximum(values - self.r_min / (1 - self.gamma), 0)
+        return self.gamma * jnp.maximum(values - for_ever(self.r_min, self.gamma), 0)
 
     def slack(self, values: Array) -> Array:
         """Returns B, what the error of one learned model can add to a distance."""
@@ -78,7 +79,7 @@ def dissimilarity_bound(gap: Array, model: Model, gamma: Array, epsilon: Array, 
         start: [S] upper bound on the dissimilarity, from which the iteration descends.
     """
     chex.assert_equal_shape([gap, model.known])
-    top = jnp.max(limits.d_max) / (1 - gamma)
+    top = for_ever(jnp.max(limits.d_max), gamma)
     gap, cap = jnp.minimum(gap, limits.d_max), forbid(top, limits.available, 0)
 
     def backup(d: Array) -> Array:
@@ -99,7 +100,7 @@ def directed_bound(
     """One direction of Eq. 9: distances weighted by one task's values, and carried by the other's transitions."""
     d_max = jnp.minimum(limits.d_max, scale.largest_distance)
     if start is None:
-        start = jnp.full(len(other_values), d_max.max() / (1 - scale.gamma))
+        start = jnp.full(len(other_values), for_ever(d_max.max(), scale.gamma))
     # An unknown reward alone is half the range of rewards away, so a prior below that caps all but the known pairs.
     gap = when(
         d_max.max() > (scale.r_max - scale.r_min) / 2,

@@ -20,6 +20,7 @@ from jaxlrl.arguments import Array
 from jaxlrl.distances import equations
 from jaxlrl.dp import bellman
 from jaxlrl.dp.compilation import map_problems
+from jaxlrl.dp.horizon import for_ever
 from jaxlrl.dp.model import Model
 from jaxlrl.dp.precision import unit
 from jaxlrl.dp.support import Support
@@ -71,7 +72,7 @@ def policy_bound(policy: Any, mdp: MDP, other: MDP, tol: float | None = None) ->
 
 def global_bound(mdp: MDP, other: MDP) -> Array:
     """Returns the bound of Prop. 2: one number above |Q* - Q*'| at every pair."""
-    return jnp.minimum(model_distance(mdp, other).max(), model_distance(other, mdp).max()) / (1 - mdp.gamma)
+    return for_ever(jnp.minimum(model_distance(mdp, other).max(), model_distance(other, mdp).max()), mdp.gamma)
 
 
 def pairwise(tasks: Tasks, tol: float | None = None) -> Array:
@@ -125,6 +126,7 @@ def d_plus(tasks: Tasks, *, per_pair: bool = False) -> Array:
 
 def _upper_bound(compute: Callable[[], tuple[Array, Array]], pool: Tasks, tol: Any, *others: Any) -> Array:
     """Returns distances in the caller's precision, rounded upwards."""
+    pool.require_discount("a distance between tasks")
     dtype = arguments.float_type()
 
     def narrowed() -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from jaxlrl.mdp import MDP, Grid
 from jaxlrl.tasks import Tasks
 
 MAX_BYTES = 2**33
-_AXES = {"transitions": 3, "successors": 3, "rewards": 1, "available": 2, "start": 1, "terminal": 1}
+_AXES = {"transitions": 3, "successors": 3, "rewards": 1, "available": 2, "start": 1, "terminal": 1, "reward_noise": 0}
 """The arrays of one task. In a pool, those with more axes than this have one entry for each task."""
 _POOL_KEYS = ("probabilities", "reward_bounds")
 _GRID_KEYS = ("grid_size", "grid_cells", "grid_moves")
@@ -24,10 +24,10 @@ _GRID_KEYS = ("grid_size", "grid_cells", "grid_moves")
 def from_npz(path: str | os.PathLike[str], gamma: Any = None, layout: str = "state-first") -> MDP | Tasks:
     """Loads what `numpy.savez` or `to_npz` wrote. It never unpickles.
 
-    The file holds `transitions` and `rewards`, and may hold `gamma`, `start`, `terminal` and `available`, all as
-    `MDP.from_arrays` takes them. With a leading axis on `transitions` and `rewards` it is a pool, and may hold
-    `probabilities`; the other arrays are then shared, or have that axis too. With `successors` [S, A, K], the last
-    axes count outcomes, as in `MDP.from_successors`.
+    The file holds `transitions` and `rewards`, and may hold `gamma`, `start`, `terminal`, `available` and
+    `reward_noise`, all as `MDP.from_arrays` takes them. With a leading axis on `transitions` and `rewards` it is a
+    pool, and may hold `probabilities`; the other arrays are then shared, or have that axis too. With `successors`
+    [S, A, K], the last axes count outcomes, as in `MDP.from_successors`.
 
     Args:
         gamma: used in place of the file's.
@@ -44,6 +44,8 @@ def from_npz(path: str | os.PathLike[str], gamma: Any = None, layout: str = "sta
 
     def build(task: dict[str, Any]) -> MDP:
         tables = task.pop("transitions"), task.pop("rewards"), gamma
+        if "reward_noise" in task:
+            task["reward_noise"] = task["reward_noise"].tolist()
         if "successors" in task:
             return MDP.from_successors(task.pop("successors"), *tables, grid=grid, **task)
         return MDP.from_arrays(*tables, layout=layout, **task)
@@ -69,6 +71,8 @@ def to_npz(mdp_or_tasks: MDP | Tasks, file: str | os.PathLike[str] | BinaryIO) -
     arrays |= {"gamma": tasks.gamma, "start": tasks.start, "terminal": tasks.terminal}
     if not tasks.available.all():
         arrays["available"] = tasks.available
+    if tasks.noise is not None:
+        arrays["reward_noise"] = tasks.noise
     if isinstance(tasks, Tasks):
         arrays |= {"probabilities": tasks.probabilities, "reward_bounds": tasks.reward_bounds}
     if grid := tasks.grid:

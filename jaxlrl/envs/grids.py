@@ -29,6 +29,7 @@ def grid(
     paid_on: str = "arrival",
     moves: Iterable[Cell] = MOVES,
     gamma: float = 0.9,
+    reward_noise: float | str | None = None,
 ) -> MDP:
     """Builds a grid world. Cells are (x, y), from (1, 1) at the bottom left; states count along rows from there.
 
@@ -42,20 +43,19 @@ def grid(
         paid_on: "arrival" pays for the cell reached, staying put included; "action" for the cell acted in.
             A terminal cell's own reward then falls due a step after arrival, so the arrival pays gamma times it.
         moves: the (dx, dy) of each action: up, down, left and right by default.
+        reward_noise: as in `MDP.from_arrays`.
     """
     width, height = arguments.integer("width", width), arguments.integer("height", height)
     if width * height > MAX_CELLS:
         raise ValueError(f"a grid may have {MAX_CELLS:,} cells, but {width} x {height} has {width * height:,}")
-    slip = arguments.number("slip", slip, 0, 1)
-    layout, successors = _layout(width, height, as_cells("walls", walls), as_cells("moves", moves))
+    layout, successors = lattice(width, height, as_cells("walls", walls), as_cells("moves", moves))
     states = len(layout.cells)
 
     def mask(name: str, cells: Any) -> np.ndarray:
         listed = as_cells(name, cells, or_one=name == "start")
         return np.bincount([layout.state(cell) for cell in listed], minlength=states) > 0
 
-    here, closed = np.arange(states)[:, None, None], mask("blocked", blocked)
-    successors = np.where(closed[successors] | closed[here], here, successors)
+    successors = blocking(successors, closed := mask("blocked", blocked))
     starts, ends = mask("start", start), mask("terminal", terminal)
     if not starts.any() or (starts & closed).any():
         raise ValueError(f"start must name at least one cell, and none that is blocked, got {start!r}")
@@ -65,8 +65,22 @@ def grid(
     for cell, reward in _cell_rewards(rewards).items():
         paid[layout.state(cell)] = reward
     payoff = layouts.state_rewards(paid, ends, gamma, successors) if for_acting else paid[successors]
-    chances, payoff = (1 - slip, slip / 2, slip / 2), np.where(closed[here], 0, payoff)
-    return MDP.from_successors(successors, chances, payoff, gamma, starts / starts.sum(), ends, layout)
+    chances, payoff = slips(slip), np.where(closed[:, None, None], 0, payoff)
+    return MDP.from_successors(
+        successors, chances, payoff, gamma, starts / starts.sum(), ends, layout, reward_noise=reward_noise
+    )
+
+
+def blocking(successors: np.ndarray, closed: np.ndarray) -> np.ndarray:
+    """Returns `successors` [S, A, K] with no move into or out of the `closed` [S] states."""
+    here = np.arange(len(closed))[:, None, None]
+    return np.where(closed[successors] | closed[here], here, successors)
+
+
+def slips(slip: float) -> tuple[float, float, float]:
+    """Returns the chances of an action's three moves in `lattice`."""
+    slip = arguments.number("slip", slip, 0, 1)
+    return 1 - slip, slip / 2, slip / 2
 
 
 def as_cells(name: str, cells: Any, *, or_one: bool = False) -> tuple[Cell, ...]:
@@ -87,7 +101,7 @@ def _cell_rewards(rewards: Mapping[Cell, float] | None) -> dict[Cell, float]:
 
 
 @functools.lru_cache(maxsize=8)
-def _layout(width: int, height: int, walls: tuple[Cell, ...], moves: tuple[Cell, ...]) -> tuple[Grid, np.ndarray]:
+def lattice(width: int, height: int, walls: tuple[Cell, ...], moves: tuple[Cell, ...]) -> tuple[Grid, np.ndarray]:
     """Returns the grid, and [S, A, 3]: where each action leads, and where its two slips do."""
     if not moves:
         raise ValueError("moves is empty; a grid needs at least one action")

@@ -11,7 +11,7 @@ from jaxlrl.mdp import MDP
 class TabularEnv(gymnasium.Env[int, int]):
     """Observes the state's number. Like the toy-text environments, it has `P` and `initial_state_distrib`.
 
-    `P` leaves out forbidden actions.
+    `P` leaves out forbidden actions, and the Gaussian noise that `step` adds to its rewards.
     """
 
     def __init__(self, mdp: MDP, horizon: int | None = None) -> None:
@@ -22,6 +22,7 @@ class TabularEnv(gymnasium.Env[int, int]):
         for state, action, arrival, chance, reward in zip(*(x.tolist() for x in mdp.outcomes()), strict=True):
             self.P[state].setdefault(action, []).append((chance, arrival, reward, bool(mdp.terminal[arrival])))
         self.action_mask = np.asarray(mdp.available, np.int8)
+        self.noise = np.where(mdp.terminal, 0, 0 if mdp.noise is None else mdp.noise)
         self.state: int | None = None
         self.steps = 0
 
@@ -39,6 +40,8 @@ class TabularEnv(gymnasium.Env[int, int]):
             raise ValueError(f'state {self.state} forbids action {action}; take one that info["action_mask"] marks')
         outcomes = self.P[self.state][int(action)]
         _, arrival, reward, terminated = outcomes[self.np_random.choice(len(outcomes), p=[o[0] for o in outcomes])]
+        if self.noise[self.state]:
+            reward += self.np_random.normal(0, self.noise[self.state])
         self.state, self.steps = arrival, self.steps + 1
         return arrival, reward, terminated, self.horizon is not None and self.steps >= self.horizon, self._info()
 

@@ -46,6 +46,7 @@ def from_map(  # type: ignore[misc]
     paid_on: str = "arrival",
     start: Cell | Iterable[Cell] | None = None,
     goals: Cell | Iterable[Cell] = (),
+    reward_noise: float | str | None = None,
 ) -> MDP | Tasks:
     """Builds a grid world from rows of characters: `.` or a space floor, `#` wall, `S` start, `G` a goal.
 
@@ -61,6 +62,7 @@ def from_map(  # type: ignore[misc]
         paid_on: as in `grid`.
         start: a cell (x, y) or several, in place of the map's own.
         goals: cells that are goals, beside the map's own.
+        reward_noise: as in `MDP.from_arrays`.
     """
     cells, floor = _read(text, {} if legend is None else legend, as_cells("goals", goals, or_one=True))
     width, height = max(cells)
@@ -69,7 +71,8 @@ def from_map(  # type: ignore[misc]
         remedy = "pass start=(x, y), or mark a cell with S (but in a MovingAI map S is swamp)"
         raise ValueError(f"the map has no start in rows 1 to {height}, columns 1 to {width}; {remedy}")
     walls = [cell for cell, symbol in cells.items() if symbol.wall]
-    options: dict[str, Any] = {"slip": slip, "default_reward": default_reward, "paid_on": paid_on, "gamma": gamma}
+    options: dict[str, Any] = {"slip": slip, "default_reward": default_reward, "paid_on": paid_on}
+    options |= {"gamma": gamma, "reward_noise": reward_noise}
 
     def build(cells: dict[Cell, Symbol]) -> MDP:
         rewards = {cell: symbol.reward for cell, symbol in cells.items() if symbol.reward is not None}

@@ -53,7 +53,7 @@ class _Outcomes(NamedTuple):
     tasks: np.ndarray
     """Bits of the tasks that give this outcome with this chance."""
     rivals: np.ndarray
-    """Bits of the tasks that give it with another chance, unless it ends the episode."""
+    """Bits of the tasks that give it with another chance or another mean of a noisy reward, unless the episode ends."""
 
 
 def belief_policy(tasks: Tasks, max_beliefs: int = 2_000_000) -> BeliefPolicy:
@@ -65,7 +65,11 @@ def belief_policy(tasks: Tasks, max_beliefs: int = 2_000_000) -> BeliefPolicy:
     pool = as_pool(tasks)
     if len(pool) > MAX_TASKS:
         raise ValueError(f"the belief policy takes at most {MAX_TASKS} tasks, got {len(pool)}")
-    outcomes, bits = _outcomes(pool), 1 << np.arange(len(pool))
+    pool.require_discount("the belief policy")
+    if pool.noise is not None and np.ptp(pool.noise):
+        raise ValueError("the belief policy needs the same reward_noise in all tasks; its size hints at the task")
+    noise = 0.0 if pool.noise is None else float(pool.noise[0])
+    outcomes, bits = _outcomes(pool, noisy=noise > 0), 1 << np.arange(len(pool))
     root = np.array([(pool.num_states << MAX_TASKS) + bits[pool.probabilities > 0].sum()])
     keys = _reachable(outcomes, root, arguments.integer("max_beliefs", max_beliefs))
     state, surviving = _split(keys)
@@ -79,7 +83,9 @@ def belief_policy(tasks: Tasks, max_beliefs: int = 2_000_000) -> BeliefPolicy:
     # The agent sees which actions it has, so all surviving tasks allow the same.
     allowed = pool.available[np.bitwise_count((surviving & -surviving)[:-1] - 1), state[:-1]]
     rewards = outcomes.reward[state[:-1]]
-    mdp = MDP.from_successors(nodes[:-1], chance[:-1], rewards, pool.gamma, start, terminal, available=allowed)
+    mdp = MDP.from_successors(
+        nodes[:-1], chance[:-1], rewards, pool.gamma, start, terminal, available=allowed, reward_noise=noise
+    )
     value = start @ np.asarray(optimal_values(as_pool(mdp), None).v[0])
     return BeliefPolicy(tasks, mdp, greedy_policy(mdp), keys[:-1], float(value))
 
@@ -96,7 +102,8 @@ def _following(outcomes: _Outcomes, keys: np.ndarray) -> tuple[np.ndarray, np.nd
         node, action, _ = arguments.first(unequal)
         where = "at the start" if state[node] == len(outcomes.tasks) - 1 else f"in state {state[node]}, action {action}"
         raise ValueError(
-            f"the belief policy needs tasks that give an outcome the same likelihood or none, but two differ {where}"
+            f"the belief policy needs tasks that give an outcome the same likelihood or none, but two differ {where}; "
+            "chances or noisy rewards that vary between tasks do not suit it"
         )
     return (outcomes.arrival[state] << MAX_TASKS) + left, left > 0
 
@@ -113,21 +120,22 @@ def _reachable(outcomes: _Outcomes, root: np.ndarray, limit: int) -> np.ndarray:
     return np.sort(np.fromiter(seen, np.int64))
 
 
-def _outcomes(pool: Tasks) -> _Outcomes:
+def _outcomes(pool: Tasks, noisy: bool) -> _Outcomes:
     states, actions = pool.num_states, pool.num_actions
-    chances: dict[tuple[int, int, int, float, bool, bytes], dict[float, int]] = {}
+    chances: dict[tuple[int, int, int, float, bool, bytes], dict[tuple[float, float], int]] = {}
     for task, mdp in enumerate(pool):
         offered = [row.tobytes() for row in mdp.available]
         starts = [(states, 0, int(state), mdp.start[state], 0.0) for state in np.flatnonzero(mdp.start)]
         for state, action, arrival, chance, paid in [*zip(*(x.tolist() for x in mdp.outcomes()), strict=True), *starts]:
             # Rounded, so that the order in which a task's probabilities were summed tells nothing.
-            seen = float(f"{paid:.12g}"), mdp.terminal[arrival], offered[arrival]
+            key = float(f"{chance:.12g}"), float(f"{paid:.12g}")
+            # A noisy reward rules no mean out.
+            seen = 0.0 if noisy else key[1], mdp.terminal[arrival], offered[arrival]
             alike = chances.setdefault((state, action, arrival, *seen), {})
-            key = float(f"{chance:.12g}")
             alike[key] = alike.get(key, 0) | 1 << task
     rows: dict[tuple[int, int], list[tuple[int, float, float, int, int]]] = {}
-    for (state, action, arrival, paid, ends, _), alike in chances.items():
-        for chance, bits in alike.items():
+    for (state, action, arrival, _, ends, _), alike in chances.items():
+        for (chance, paid), bits in alike.items():
             rivals = 0 if ends else sum(alike.values()) - bits
             rows.setdefault((state, action), []).append((arrival, paid, chance, bits, rivals))
     table = np.zeros((states + 1, actions, max(map(len, rows.values()))), "i8,f8,f8,i8,i8")

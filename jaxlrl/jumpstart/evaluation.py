@@ -83,8 +83,12 @@ def _episodes(pool: Tasks, policy: Array, seeds: Array, steps: int) -> Array:
             action = draw(keys[0], policy[state])
             choice = draw(keys[1], chance[task, :, state, action])
             arrival = pool.support.arrival(choice // pool.num_prizes, state, action)
-            return arrival.astype(state.dtype), paid[task, choice % paid.shape[1], state, action]
+            reward = paid[task, choice % paid.shape[1], state, action]
+            if pool.noise is not None:
+                reward += ~pool.terminal[task, state] * pool.noise[task] * jax.random.normal(keys[2])
+            return arrival.astype(state.dtype), reward
 
-        return jax.lax.scan(step, draw(for_start, pool.start[task]), jax.random.split(for_steps, (steps, 2)))[1]
+        keys = jax.random.split(for_steps, (steps, 2 if pool.noise is None else 3))
+        return jax.lax.scan(step, draw(for_start, pool.start[task]), keys)[1]
 
     return jax.lax.map(episode, seeds, batch_size=max(1, min(len(seeds), 2**24 // pool.num_states)))

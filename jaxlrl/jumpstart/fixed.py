@@ -88,5 +88,7 @@ def greedy_policy(mdp: MDP) -> np.ndarray:
 
 def exact_q(tasks: MDP | Tasks) -> np.ndarray:
     """Returns Q* in float64, which tells actions apart thousands of steps from a goal."""
+    # Without a discount, waiting for ever can tie with the best action, so a greedy policy need not be optimal.
+    tasks.require_discount("a jumpstart policy that is greedy in Q*")
     with jax.enable_x64(True):
         return np.asarray(value_iteration(tasks).q)

@@ -28,6 +28,7 @@ def optimized_policy(
     uniform policies, which are the first three of the `starts`; the others are random.
     """
     pool = as_pool(tasks)
+    pool.require_discount("optimized_policy")
     known = [average_policy(pool), action_prior(pool), uniform_policy(pool)]
     starts, steps = arguments.integer("starts", starts, 1, 10_000), arguments.integer("steps", steps)
     rate = arguments.number("learning_rate", learning_rate, 0, ends="()")
