@@ -36,6 +36,15 @@ def similar_tasks(rng, count=2, states=5, actions=2, spread=None, signed=False, 
     return lrl.Tasks.from_mdps(mdps)
 
 
+def sparse_arrays(rng, rewards=(-2, -1, 0, 0, 0.5, 1), ending=0.15):
+    """Returns transitions, rewards and a terminal mask with few successors, so that chains cycle and fall apart."""
+    states, actions = rng.integers(2, 7), rng.integers(1, 3)
+    transitions = np.eye(states)[rng.integers(states, size=(2, states, actions))]
+    share = rng.choice([0, 0, 0.25, 0.5], (states, actions, 1))
+    terminal = (rng.random(states) < ending) & (np.arange(states) > 0)
+    return share * transitions[0] + (1 - share) * transitions[1], rng.choice(rewards, (states, actions)), terminal
+
+
 def partly_known(rng, mdp, share=None):
     """Returns an exact model (T, R, known) of some pairs, with junk at the others."""
     known = rng.random(mdp.rewards.shape) < (rng.choice([0.5, 0.9, 1.0]) if share is None else share)

@@ -1,0 +1,69 @@
+"""The best long-run reward per step, also where chains are periodic or fall apart into classes.
+
+Every run ends up within one end component, and all states of a component have the same best gain. So this finds
+each component's gain, and then the best way to choose among the components.
+"""
+
+import numpy as np
+
+from jaxlrl.dp.choices import Choices, heading_for, loops, matrix, steps_to
+from jaxlrl.dp.policy_iteration import best_policy
+
+_LEAK = 2.0**-38
+"""The chance of ending that each step gets, so that a policy which lingers for ages cannot make a solve singular."""
+_MAX_PASSES = 6
+
+
+def best_gain_from(choices: Choices, start: np.ndarray, terminal: np.ndarray) -> float:
+    """Returns the best gain from the distribution `start` [N], to which the `terminal` [N] nodes lead in no time."""
+    choices, timed = _restarting(choices, start, terminal)
+    group, inside = loops(choices)
+    gains = loop_gains(choices.only(inside), group, timed[inside])
+    looping = np.unique(group[choices.owner[inside]])
+    among = choices._replace(reward=np.zeros(len(inside))).only(~inside).merged(group)
+    _, chain = best_policy(among.with_stops(looping, gains[looping]))
+    return float(start @ chain.sums(chain.choices.reward)[group[: len(start)]])
+
+
+def loop_gains(choices: Choices, group: np.ndarray, timed: np.ndarray) -> np.ndarray:
+    """Returns the best gain of each group, given choices that keep to the end components in `group` [N].
+
+    Args:
+        timed: [R] 1 for a choice that takes a step, and 0 for one that takes no time.
+    """
+    gains = np.zeros(group.max() + 1)
+    nodes, owner = np.unique(choices.owner, return_inverse=True)
+    choices, group = Choices(owner, choices.moves[:, nodes], np.full(len(owner), _LEAK), choices.reward), group[nodes]
+    policy = _towards_the_largest_reward(choices, group)
+    for _ in range(_MAX_PASSES):
+        # Less the gain so far, values are small enough to show which choice is better.
+        before = policy
+        policy, chain = best_policy(choices._replace(reward=choices.reward - gains[group[owner]] * timed), policy)
+        # One sum leaves an error of the order of the leak, and each sum of that sum multiplies it by the leak again.
+        earned, time = (chain.sums(chain.sums(chain.sums(x[policy]))) for x in (choices.reward, timed))
+        known, gains[group] = gains.copy(), -np.inf
+        np.maximum.at(gains, group, earned / np.where(time > 0, time, 1))
+        if np.array_equal(policy, before) and np.allclose(gains, known, 1e-9, 0):
+            break
+    return gains
+
+
+def _towards_the_largest_reward(choices: Choices, group: np.ndarray) -> np.ndarray:
+    greedy, top = choices.best(choices.reward), np.full(group.max() + 1, -np.inf)
+    np.maximum.at(top, group, choices.reward[greedy])
+    distance = steps_to(choices, np.flatnonzero(choices.reward[greedy] == top[group]))
+    return np.where(distance == 0, greedy, heading_for(choices, distance))
+
+
+def _restarting(choices: Choices, start: np.ndarray, terminal: np.ndarray) -> tuple[Choices, np.ndarray]:
+    """Leads the terminal nodes to one more node, and that to the start. Also returns which choices take a step."""
+    rows, hub, count = choices.rows, choices.nodes, len(choices.owner)
+    arrival, starts = choices.moves.indices, np.flatnonzero(start)
+    moves = matrix(
+        np.append(choices.moves.data, start[starts]),
+        np.append(rows, np.full(len(starts), count)),
+        np.append(np.where(terminal[arrival], hub, arrival), starts),
+        (count + 1, hub + 1),
+    )
+    restarting = Choices(np.append(choices.owner, hub), moves, np.zeros(count + 1), np.append(choices.reward, 0))
+    return restarting, np.append(~terminal[choices.owner], False) * 1.0
