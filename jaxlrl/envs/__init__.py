@@ -1,6 +1,16 @@
-"""Environments: a grid builder, the papers' task families, random MDPs, and importers."""
+"""Environments: a grid builder, the papers' task families, tests of exploration, random MDPs, and importers."""
 
 from jaxlrl.envs.archives import from_npz, to_npz
+from jaxlrl.envs.exploration import (
+    chain,
+    chains,
+    deep_sea,
+    deep_seas,
+    key_and_door,
+    keys_and_doors,
+    river_swim,
+    river_swims,
+)
 from jaxlrl.envs.goals import corner_goals, four_rooms, lava_world, octogrid, spread_goals, tight_goals
 from jaxlrl.envs.grids import grid
 from jaxlrl.envs.gym import from_gymnasium, to_gymnasium
@@ -10,8 +20,12 @@ from jaxlrl.envs.pairs import from_pairs
 from jaxlrl.envs.random import random_mdp, random_tasks
 
 __all__ = [
+    "chain",
+    "chains",
     "corner_goals",
     "corridor",
+    "deep_sea",
+    "deep_seas",
     "four_rooms",
     "from_gymnasium",
     "from_map",
@@ -20,12 +34,16 @@ __all__ = [
     "grid",
     "heat_map_pair",
     "heat_maps",
+    "key_and_door",
+    "keys_and_doors",
     "lava_world",
     "mazes",
     "negative_transfer",
     "octogrid",
     "random_mdp",
     "random_tasks",
+    "river_swim",
+    "river_swims",
     "spread_goals",
     "tight",
     "tight_goals",

@@ -25,11 +25,15 @@ def generator(seed: int) -> np.random.Generator:
 
 
 def family(
-    sample: Callable[[np.random.Generator], MDP], rng: np.random.Generator, pool_size: int | None, same_successors: bool
+    sample: Callable[[np.random.Generator], MDP],
+    rng: np.random.Generator,
+    pool_size: int | None,
+    same_successors: bool,
+    reward_bounds: tuple[float, float] = (0.0, 1.0),
 ) -> Any:
-    """Returns a pool of `pool_size` draws or, if that is None, `FreshTasks`."""
+    """Returns a pool of `pool_size` draws or, if that is None, `FreshTasks` within `reward_bounds`."""
     if pool_size is None:
-        return FreshTasks(functools.partial(_salted, sample, int(rng.integers(2**63))), same_successors=same_successors)
+        return FreshTasks(functools.partial(_salted, sample, int(rng.integers(2**63))), reward_bounds, same_successors)
     count = arguments.integer("pool_size", pool_size, 1, MAX_POOL)
     return pool((sample(rng) for _ in range(count)), count, "lower pool_size, or draw fresh tasks with pool_size=None")
 
@@ -47,9 +51,9 @@ def _salted(sample: Callable[[np.random.Generator], MDP], salt: int, rng: np.ran
     return sample(np.random.default_rng([salt, int(rng.integers(2**63))]))
 
 
-def span(name: str, value: Any) -> tuple[float, float]:
-    """Returns a range within [0, 1] to draw from, given its two ends or one number."""
+def span(name: str, value: Any, top: float = 1.0) -> tuple[float, float]:
+    """Returns a range within [0, `top`] to draw from, given its two ends or one number."""
     ends = [value, value] if np.ndim(value) == 0 else list(value)
-    if len(ends) != 2 or arguments.number(name, ends[0], 0, 1) > arguments.number(name, ends[1], 0, 1):
+    if len(ends) != 2 or arguments.number(name, ends[0], 0, top) > arguments.number(name, ends[1], 0, top):
         raise ValueError(f"{name} must be a number or a pair (lowest, highest), got {value!r}")
     return float(ends[0]), float(ends[1])
