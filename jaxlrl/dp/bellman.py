@@ -1,6 +1,7 @@
 """The Bellman solve for a known MDP: its certified error, and its derivatives."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
@@ -22,7 +23,8 @@ _PENALTY = 1024  # An entry of Q this many times the largest value is left out o
 class Solution(NamedTuple):
     """Action values `q` [S, A], state values `v` [S], and `error`, a bound on the distance of both from the exact ones.
 
-    A penalty in `q` that dwarfs every value, such as -1e10, may be off by its own rounding as well.
+    Over a horizon, `q` is [H, S, A] and `v` is [H, S]. A penalty in `q` that dwarfs every value, such as -1e10, may be
+    off by its own rounding as well.
     """
 
     q: Array
@@ -60,6 +62,15 @@ class Equation(NamedTuple):
     def values(self, q: Array) -> Array:
         return q.max(axis=1) if self.policy is None else (self.policy * q).sum(axis=1)
 
+    def step(self, values: Array) -> Array:
+        """Returns the mean of `values` one step on."""
+        return self.values(self.support.expect(self.probability, values))
+
+    @property
+    def rounding(self) -> float:
+        """The relative error of one backup. That of a sum of K terms grows like sqrt(K)."""
+        return (6 + math.sqrt(len(self.probability))) * unit(self.reward)
+
     def wide(self) -> "Equation":
         policy = None if self.policy is None else wide_distribution(self.policy, 1)
         reward = jnp.asarray(self.reward, jnp.float64)
@@ -75,16 +86,27 @@ def solve(equation: Equation, accuracy: Accuracy) -> Solution:
 
 def rounded(solution: Solution, dtype: Any) -> Solution:
     """Returns the solution in `dtype`, with that rounding added to its error."""
-    q, v, error = solution
-    top = jnp.abs(v).max()
-    size = jnp.maximum(top, jnp.where(jnp.abs(q) <= _PENALTY * top, jnp.abs(q), 0).max())
-    return cast(Solution(q, v, error + 2 * unit(dtype) * (size + error) + 4 * unit(q) * size), dtype)
+    return cast(solution._replace(error=error_in(solution, dtype)), dtype)
+
+
+def error_in(solution: Solution, dtype: Any) -> Array:
+    """Returns the error that the solution has once it is rounded to `dtype`."""
+    (q, v, error), numpy = solution, arguments.numpy_for(solution)
+    top = abs(v).max()
+    size = numpy.maximum(top, numpy.where(abs(q) <= _PENALTY * top, abs(q), 0).max())
+    return error + 2 * unit(dtype) * (size + error) + 4 * unit(q) * size
 
 
 def best_actions(q: Array) -> Array:
     """Returns a mask of the actions that float64 cannot tell from the best."""
     best = q.max(axis=-1, keepdims=True)
     return q >= best - TIE * abs(best)
+
+
+def even_mix(q: Array, dtype: Any) -> Array:
+    """Returns the policy that splits each state evenly among its best actions."""
+    best = best_actions(q).astype(dtype)
+    return best / best.sum(axis=-1, keepdims=True)
 
 
 def _iterate(equation: Equation, accuracy: Accuracy) -> Solution:
@@ -96,8 +118,7 @@ def _iterate(equation: Equation, accuracy: Accuracy) -> Solution:
     """
     support, probability, reward, policy, (gamma, complement, doubt) = equation
     chex.assert_shape(probability, (None, *reward.shape))
-    # Rounding errors of a sum of K terms grow like sqrt(K).
-    rounding = (6 + math.sqrt(len(probability))) * unit(reward)
+    rounding = equation.rounding
     earned = jnp.abs(reward.max(axis=1)) if policy is None else equation.values(jnp.abs(reward))
     share, largest = complement / jnp.maximum(gamma, 2**-20), earned.max()
     absolute, relative = (0 if x is None else x for x in accuracy[:2])
@@ -136,53 +157,53 @@ def _iterate(equation: Equation, accuracy: Accuracy) -> Solution:
 
 @jax.custom_jvp
 def _solve_traced(equation: Equation, accuracy: Accuracy) -> tuple[Solution, Array]:
-    """Returns the solution, and the policy that splits each state evenly among its best actions."""
+    """Returns the solution, and an even mix of the best actions."""
     dtype = accuracy.like.dtype
     with jax.enable_x64(True):
-        solution = _iterate(equation.wide(), cast(accuracy, jnp.float64))
-        best = best_actions(solution.q).astype(dtype)
-        return rounded(solution, dtype), best / best.sum(axis=1, keepdims=True)
+        wide = equation.wide()
+        # A traced gamma may turn out to be 1, where sweeps need not end. NaN ends them at once.
+        wide = wide._replace(reward=jnp.where(wide.discount.complement > 0, wide.reward, jnp.nan))
+        solution = _iterate(wide, cast(accuracy, jnp.float64))
+        return rounded(solution, dtype), even_mix(solution.q, dtype)
 
 
 @_solve_traced.defjvp
 def _implicit_derivative(primals: tuple[Equation, Accuracy], tangents: tuple[Equation, Accuracy]) -> tuple[Any, Any]:
-    """The implicit function theorem: dV = (I - gamma P)^-1 times the change of one backup at fixed values."""
     (equation, accuracy), (solution, best) = primals, _solve_traced(*primals)
-    best = jax.lax.stop_gradient(best)
+
+    def inverse(followed: Equation, transposed: bool, target: Array) -> Array:
+        with jax.enable_x64(True):
+            wide, first = followed.wide(), target.astype(jnp.float64)
+
+            def move(term: Array) -> Array:
+                return jax.vjp(wide.step, term)[1](term)[0] if transposed else wide.step(term)
+
+            return solver.discounted_series(move, first, *wide.discount[:2], unit(accuracy.like)).astype(target.dtype)
+
+    dq, dv = change_of(equation, tangents[0], solution.v, jax.lax.stop_gradient(best), inverse)
+    return (solution, best), (Solution(dq, dv, jnp.zeros_like(solution.error)), jnp.zeros_like(best))
+
+
+def change_of(
+    equation: Equation, tangent: Equation, v: Array, best: Array, inverse: Callable[..., Array], live: Array = True
+) -> tuple[Array, Array]:
+    """Returns dQ and dV by the implicit function theorem: dV = (I - gamma P)^-1 times the change of one backup.
+
+    Args:
+        best: the policy to follow, unless the equation has one.
+        inverse: given the equation of that policy, whether to transpose, and [S] numbers, applies (I - gamma P)^-1.
+        live: [S] mask of the states whose values may change.
+    """
 
     def followed(equation: Equation) -> Equation:
         return equation._replace(policy=best) if equation.policy is None else equation
 
     def one_backup(equation: Equation) -> tuple[Array, Array]:
-        q = equation.backup(solution.v)
-        return q, followed(equation).values(q)
+        q = equation.backup(v)
+        return q, live * followed(equation).values(q)
 
-    direct_q, direct_v = jax.jvp(one_backup, (equation,), tangents[:1])[1]
-    dv = _discounted_sum(followed(equation), direct_v, accuracy)
-    dq = direct_q + equation.discount.gamma * equation.support.expect(equation.probability, dv)
-    return (solution, best), (Solution(dq, dv, jnp.zeros_like(solution.error)), jnp.zeros_like(best))
-
-
-def _discounted_sum(equation: Equation, gain: Array, accuracy: Accuracy) -> Array:
-    """Returns (I - gamma P)^-1 gain under the equation's policy, as a linear map that JAX can transpose."""
-
-    def step(equation: Equation, values: Array) -> Array:
-        return equation.values(equation.support.expect(equation.probability, values))
-
-    def inverse(transposed: bool) -> Any:
-        def apply(_: Any, target: Array) -> Array:
-            with jax.enable_x64(True):
-                wide, first = equation.wide(), target.astype(jnp.float64)
-
-                def move(term: Array) -> Array:
-                    return jax.vjp(lambda x: step(wide, x), term)[1](term)[0] if transposed else step(wide, term)
-
-                total = solver.discounted_series(move, first, *wide.discount[:2], unit(accuracy.like))
-                return total.astype(target.dtype)
-
-        return apply
-
-    def matrix(values: Array) -> Array:
-        return values - equation.discount.gamma * step(equation, values)
-
-    return jax.lax.custom_linear_solve(matrix, gain, inverse(False), inverse(True))
+    chain, gamma = followed(equation), equation.discount.gamma
+    direct_q, direct_v = jax.jvp(one_backup, (equation,), (tangent,))[1]
+    solvers = (lambda _, x: inverse(chain, False, x)), (lambda _, x: inverse(chain, True, x))
+    dv = jax.lax.custom_linear_solve(lambda x: x - gamma * live * chain.step(x), direct_v, *solvers)
+    return direct_q + gamma * equation.support.expect(equation.probability, dv), dv

@@ -96,8 +96,7 @@ def _first_step(problem: Problem, shared: tuple[Support, Discount, Accuracy, Arr
 
 def _along_best_path(equation: Equation, q: Array) -> Equation:
     """Returns the equation whose values add up the sizes of `q` along its best actions."""
-    best = bellman.best_actions(q)
-    return equation._replace(reward=jnp.abs(q), policy=best / best.sum(axis=1, keepdims=True))
+    return equation._replace(reward=jnp.abs(q), policy=bellman.even_mix(q, q.dtype))
 
 
 def _with_rounding(q: Array, along: Array, one_step: Array, like: Array) -> tuple[Array, Array, Array]:
