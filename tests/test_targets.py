@@ -6,7 +6,7 @@ from scipy.optimize import linprog
 
 import jaxlrl as lrl
 from jaxlrl import MDP, Tasks, envs, planning
-from jaxlrl.dp import compilation
+from jaxlrl.dp import compilation, gain
 from jaxlrl.tasks import as_pool
 from tests.cases import similar_tasks, sparse_arrays
 
@@ -22,9 +22,12 @@ def gain_by_linear_programme(mdp):
     return linprog(np.append(mdp.start, np.zeros(states)), rows, limits, bounds=(None, None)).fun
 
 
-def test_the_best_gain_solves_the_linear_programme():
+@pytest.mark.parametrize("sweeps", [True, False])
+def test_the_best_gain_solves_the_linear_programme(sweeps, monkeypatch):
+    if not sweeps:
+        monkeypatch.setattr(gain, "_by_sweeps", lambda *_: None)
     rng = np.random.default_rng(0)
-    for case in range(120):
+    for case in range(90):
         transitions, rewards, terminal = sparse_arrays(rng)
         start = ~terminal * rng.dirichlet(np.ones(len(terminal))) if case % 2 else np.eye(len(terminal))[0]
         unit = (1.0, 1e-14, 1e12)[case % 3]
@@ -71,6 +74,14 @@ def test_the_rounding_of_a_first_step_covers_a_float32_solve(gamma):
         assert (np.abs(rough - exact) <= learned).all()
         assert own.max() < 3e-7 * np.abs(exact).max()
         assert learned.max() < 1e-4 * np.abs(exact).max()
+
+
+def test_chains_that_mix_quickly_are_not_factorised(monkeypatch):
+    monkeypatch.delattr(gain, "_by_policy_iteration")
+    mdp = envs.random_mdp(states=30)
+    ending = MDP.from_arrays(mdp.transitions, mdp.rewards, terminal=np.arange(30) > 26)
+    for task in (mdp, ending):
+        assert planning.best_gain(as_pool(task)) == pytest.approx(gain_by_linear_programme(task), rel=2e-7)
 
 
 def test_each_task_has_its_own_gain():

@@ -7,11 +7,11 @@ each component's gain, and then the best way to choose among the components.
 import numpy as np
 
 from jaxlrl.dp.choices import Choices, heading_for, loops, matrix, steps_to
-from jaxlrl.dp.policy_iteration import best_policy
+from jaxlrl.dp.policy_iteration import EPSILON, best_policy
 
 _LEAK = 2.0**-38
 """The chance of ending that each step gets, so that a policy which lingers for ages cannot make a solve singular."""
-_MAX_PASSES = 6
+_MAX_PASSES, _SWEEPS, _AGREEMENT = 6, 32, 1e-12
 
 
 def best_gain_from(choices: Choices, start: np.ndarray, terminal: np.ndarray) -> float:
@@ -31,28 +31,64 @@ def loop_gains(choices: Choices, group: np.ndarray, timed: np.ndarray) -> np.nda
     Args:
         timed: [R] 1 for a choice that takes a step, and 0 for one that takes no time.
     """
-    gains = np.zeros(group.max() + 1)
     nodes, owner = np.unique(choices.owner, return_inverse=True)
-    choices, group = Choices(owner, choices.moves[:, nodes], np.full(len(owner), _LEAK), choices.reward), group[nodes]
-    policy = _towards_the_largest_reward(choices, group)
+    (groups, within), gains = np.unique(group[nodes], return_inverse=True), np.zeros(group.max() + 1)
+    choices = choices._replace(owner=owner, moves=choices.moves[:, nodes])
+    found = _by_sweeps(choices, within, timed)
+    gains[groups] = _by_policy_iteration(choices, within, timed) if found is None else found
+    return gains
+
+
+def _by_sweeps(choices: Choices, group: np.ndarray, timed: np.ndarray) -> np.ndarray | None:
+    """Relative value iteration, which gives up unless the chains mix quickly. Those are the dearest to factorise.
+
+    For any values, the least and the greatest change of a sweep bracket the gain.
+    """
+    instant, values, widest = choices.only(timed == 0), np.zeros(len(group)), np.inf
+    if len(instant.owner) > 1:
+        return None
+    firsts, own = np.flatnonzero(np.diff(choices.owner, prepend=-1)), ~np.isin(np.arange(len(group)), instant.owner)
+    while True:
+        for _ in range(_SWEEPS):
+            values[instant.owner] = instant.moves @ values
+            change = np.maximum.reduceat(choices.reward + choices.moves @ values, firsts) - values
+            # Half steps, since a periodic chain would never settle under whole ones.
+            values += change / 2
+        low, high = -_largest(-change[own], group[own]), _largest(change[own], group[own])
+        width = high - low + 4 * EPSILON * _largest(np.abs(values), group)
+        if not (unsure := width > _AGREEMENT * np.abs(high)).any():
+            return (low + high) / 2
+        if not width[unsure].max() < widest / 4:
+            return None
+        widest, values = width[unsure].max(), values - _largest(values, group)[group]
+
+
+def _by_policy_iteration(choices: Choices, group: np.ndarray, timed: np.ndarray) -> np.ndarray:
+    choices, gains = choices._replace(ending=np.full(len(timed), _LEAK)), np.zeros(group.max() + 1)
+    policy, of_choice = _towards_the_largest_reward(choices, group), group[choices.owner]
     for _ in range(_MAX_PASSES):
         # Less the gain so far, values are small enough to show which choice is better.
         before = policy
-        policy, chain = best_policy(choices._replace(reward=choices.reward - gains[group[owner]] * timed), policy)
+        policy, chain = best_policy(choices._replace(reward=choices.reward - gains[of_choice] * timed), policy)
         # One sum leaves an error of the order of the leak, and each sum of that sum multiplies it by the leak again.
         earned, time = (chain.sums(chain.sums(chain.sums(x[policy]))) for x in (choices.reward, timed))
-        known, gains[group] = gains.copy(), -np.inf
-        np.maximum.at(gains, group, earned / np.where(time > 0, time, 1))
+        known, gains = gains, _largest(earned / np.where(time > 0, time, 1), group)
         if np.array_equal(policy, before) and np.allclose(gains, known, 1e-9, 0):
             break
     return gains
 
 
 def _towards_the_largest_reward(choices: Choices, group: np.ndarray) -> np.ndarray:
-    greedy, top = choices.best(choices.reward), np.full(group.max() + 1, -np.inf)
-    np.maximum.at(top, group, choices.reward[greedy])
-    distance = steps_to(choices, np.flatnonzero(choices.reward[greedy] == top[group]))
+    paid = choices.reward[greedy := choices.best(choices.reward)]
+    distance = steps_to(choices, np.flatnonzero(paid == _largest(paid, group)[group]))
     return np.where(distance == 0, greedy, heading_for(choices, distance))
+
+
+def _largest(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Returns the largest value of each group."""
+    top = np.full(group.max() + 1, -np.inf)
+    np.maximum.at(top, group, values)
+    return top
 
 
 def _restarting(choices: Choices, start: np.ndarray, terminal: np.ndarray) -> tuple[Choices, np.ndarray]:
