@@ -172,6 +172,20 @@ def test_derivatives_match_differences(what, float64):
     check_grads(values, tuple(rng.normal(size=shape) for shape in [(4, 2, 4), (4, 2), (4, 2)]), 1, eps=1e-6)
 
 
+def test_derivatives_for_the_gambler_in_float32():
+    def value(p):
+        transitions = p * np.eye(5, k=1) + (1 - p) * np.eye(5, k=-1)
+        mdp = MDP.from_arrays(transitions[:, None], p * np.eye(5)[:, 3:4], 1, terminal=[1, 0, 0, 0, 1])
+        return lrl.value_iteration(mdp).v[2]
+
+    def exact(p):
+        return p**2 / (p**2 + (1 - p) ** 2)
+
+    for derive in (jax.grad, jax.hessian):
+        found, expected = (jax.jit(jax.vmap(derive(f)))(np.array([0.4, 0.7])) for f in (value, exact))
+        assert np.allclose(found, expected, rtol=1e-4)
+
+
 def test_a_best_loop_has_no_derivative():
     def value(wait):
         return lrl.value_iteration(

@@ -10,7 +10,10 @@ from jaxlrl.dp.choices import Choices, heading_for, loops, matrix, steps_to
 from jaxlrl.dp.policy_iteration import EPSILON, best_policy
 
 _LEAK = 2.0**-38
-"""The chance of ending that each step gets, so that a policy which lingers for ages cannot make a solve singular."""
+"""The chance of ending that each step gets, so that a policy which lingers for ages cannot make a solve singular.
+
+It changes the gain only of chains that take some 10^9 steps to mix.
+"""
 _MAX_PASSES, _SWEEPS, _AGREEMENT = 6, 32, 1e-12
 
 
@@ -20,6 +23,8 @@ def best_gain_from(choices: Choices, start: np.ndarray, terminal: np.ndarray) ->
     group, inside = loops(choices)
     gains = loop_gains(choices.only(inside), group, timed[inside])
     looping = np.unique(group[choices.owner[inside]])
+    if np.ptp(gains[looping]) == 0:
+        return float(gains[looping[0]])
     among = choices._replace(reward=np.zeros(len(inside))).only(~inside).merged(group)
     _, chain = best_policy(among.with_stops(looping, gains[looping]))
     return float(start @ chain.sums(chain.choices.reward)[group[: len(start)]])

@@ -1,6 +1,7 @@
 """The Bellman solve at gamma 1, and its derivatives. It runs on the host, also under a caller's `jit` or `vmap`."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from jaxlrl.dp import bellman
 from jaxlrl.dp.bellman import Equation, Solution
 from jaxlrl.dp.choices import Choices, matrix
 from jaxlrl.dp.policy_iteration import Chain, Unsolvable
+from jaxlrl.dp.precision import unit
 from jaxlrl.dp.total import best_total
 
 
@@ -29,7 +31,7 @@ def solve_on_host(equation: Equation, size: Array, terminal: Array, dtype: Any) 
     choices, size = pairs, np.asarray(size, np.float64).ravel()
     if equation.policy is not None:
         choices, size = _following(equation.policy, pairs), equation.values(size.reshape(shape))
-    total = best_total(choices, size, float(equation.discount.doubt))
+    total = best_total(choices, size, float(equation.discount.doubt or 4 * unit(np.float64)))
     q = (pairs.reward + pairs.moves @ total.values).reshape(shape)
     solution = Solution(q, total.values, np.float64(total.error))
     solution = solution._replace(error=bellman.error_in(solution, dtype))
@@ -41,9 +43,9 @@ def solve_on_host(equation: Equation, size: Array, terminal: Array, dtype: Any) 
 @jax.custom_jvp
 def solve(equation: Equation, size: Array, terminal: Array) -> tuple[Solution, Array, Array]:
     """`solve_on_host` for tables that JAX may have traced. Where it can raise no error, it returns NaN."""
-    like, dtype = equation.reward, equation.reward.dtype
+    like = equation.reward
     shapes = Solution(like, like[:, 0], like[0, 0]), like, like[:, 0]
-    return _call(lambda *args: solve_on_host(*args, dtype), shapes, equation, size, terminal)
+    return _call(functools.partial(solve_on_host, dtype=like.dtype), shapes, equation, size, terminal)
 
 
 @solve.defjvp
@@ -90,7 +92,7 @@ def _call(function: Callable[..., Any], like: Any, *args: Any) -> Any:
         found = jax.tree.map(lambda x: np.full(x.shape, np.nan, x.dtype), shapes)
         with contextlib.suppress(Unsolvable), np.errstate(all="ignore"):
             if all(np.isfinite(x).all() for x in arrays):
-                found = function(*tree.unflatten(arrays))
+                found = function(*jax.tree.unflatten(tree, arrays))
         return jax.tree.map(lambda x: np.ascontiguousarray(x[..., None]).view(np.uint8), found)
 
     # Arrays travel as bytes, since the callback may run in a thread that has float64 off.

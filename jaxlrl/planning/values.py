@@ -15,7 +15,7 @@ from jaxlrl.dp import bellman, induction, undiscounted
 from jaxlrl.dp.bellman import Accuracy, Equation, Solution
 from jaxlrl.dp.compilation import map_problems
 from jaxlrl.dp.policy_iteration import Unsolvable
-from jaxlrl.dp.precision import Discount, cast, unit
+from jaxlrl.dp.precision import Discount, cast
 from jaxlrl.dp.support import Support
 from jaxlrl.mdp import MDP
 from jaxlrl.planning.blur import PrecisionWarning, blurred_states, warn_of
@@ -134,7 +134,7 @@ def _without_discount(tasks: MDP | Tasks, policy: Array | None) -> Solution:
 
 
 def _on_host(mdp: MDP, policy: Array | None, name: str) -> Solution:
-    equation = Equation(mdp.support, mdp.probability, mdp.mean_payoff, policy, Discount(1, 0, 4 * unit(np.float64)))
+    equation = Equation(mdp.support, mdp.probability, mdp.mean_payoff, policy, Discount(1, 0))
     try:
         q, v, error = undiscounted.solve_on_host(equation, _sizes(mdp), mdp.terminal, arguments.float_type())[0]
     except Unsolvable as fault:
