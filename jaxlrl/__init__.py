@@ -9,13 +9,14 @@ if TYPE_CHECKING:
     from jaxlrl.inspector import Inspector
     from jaxlrl.mdp import MDP
     from jaxlrl.planning import optimal_return, policy_evaluation, value_iteration
-    from jaxlrl.sequences import FreshTasks
+    from jaxlrl.sequences import DriftingTasks, FreshTasks
     from jaxlrl.storage.export import to_csv
     from jaxlrl.storage.loading import load
     from jaxlrl.tasks import Tasks
 
 __all__ = [
     "MDP",
+    "DriftingTasks",
     "FreshTasks",
     "Inspector",
     "Tasks",
@@ -39,6 +40,7 @@ __all__ = [
 
 _HOMES = {
     "MDP": "mdp",
+    "DriftingTasks": "sequences",
     "FreshTasks": "sequences",
     "Tasks": "tasks",
     "optimal_return": "planning",

@@ -1,6 +1,7 @@
 """The field's standard tests of exploration, each as one MDP and as a family.
 
-A family returns `Tasks` drawn with `seed` or, with `pool_size=None`, `FreshTasks`. A range may be one number.
+A family returns `Tasks` drawn with `seed` or, with `pool_size=None`, `FreshTasks`. With a `drift`, a share of each
+range per task, it returns `DriftingTasks`. A range may be one number.
 """
 
 from typing import Any
@@ -49,6 +50,7 @@ def river_swims(
     reward: Any = (0.8, 1.0),
     gamma: float = 1.0,
     reward_noise: float | str | None = None,
+    drift: float | None = None,
 ) -> Any:
     """Rivers whose current and far reward vary."""
     upstream, reward = span("upstream", upstream, 1 - _DOWNSTREAM), span("reward", reward)
@@ -57,7 +59,7 @@ def river_swims(
         chance, paid = rng.uniform(*upstream), rng.uniform(*reward)
         return river_swim(states, gamma, upstream=chance, reward=paid, reward_noise=reward_noise)
 
-    return family(sample, generator(seed), pool_size, same_successors=True)
+    return family(sample, generator(seed), pool_size, same_successors=True, drift=drift)
 
 
 def chain(
@@ -90,6 +92,7 @@ def chains(
     reward: Any = (0.8, 1.0),
     gamma: float = 1.0,
     reward_noise: float | str | None = None,
+    drift: float | None = None,
 ) -> Any:
     """Chains whose slip and far reward vary."""
     slip, reward = span("slip", slip), span("reward", reward)
@@ -97,7 +100,7 @@ def chains(
     def sample(rng: np.random.Generator) -> MDP:
         return chain(states, gamma, slip=rng.uniform(*slip), reward=rng.uniform(*reward), reward_noise=reward_noise)
 
-    return family(sample, generator(seed), pool_size, same_successors=True)
+    return family(sample, generator(seed), pool_size, same_successors=True, drift=drift)
 
 
 def deep_sea(
@@ -121,6 +124,7 @@ def deep_seas(
     cost: float = 0.01,
     gamma: float = 1.0,
     reward_noise: float | None = None,
+    drift: float | None = None,
 ) -> Any:
     """Seas around `deep_sea(seed=seed)`. A task swaps each cell's actions with the chance `swapped`.
 
@@ -142,7 +146,7 @@ def deep_seas(
         arrival, paid = (np.take_along_axis(table, way, axis=1) for table in (successors, rewards))
         return MDP.from_successors(arrival[..., None], 1, paid, gamma, 0, terminal, reward_noise=reward_noise)
 
-    return family(sample, shared_rng, pool_size, same_successors=False, reward_bounds=(-cost, 1.0))
+    return family(sample, shared_rng, pool_size, same_successors=False, reward_bounds=(-cost, 1.0), drift=drift)
 
 
 def key_and_door(
@@ -184,6 +188,7 @@ def keys_and_doors(
     slip: Any = 0.0,
     gamma: float = 0.99,
     reward_noise: float | str | None = None,
+    drift: float | None = None,
 ) -> Any:
     """Grids of `key_and_door`, with the door at any height, and the key anywhere left of the wall above row 1."""
     size, slip = arguments.integer("size", size, 3, _MAX_SIZE), span("slip", slip)
@@ -192,4 +197,4 @@ def keys_and_doors(
         x, y, door = (1 + int(rng.integers(count)) for count in (size // 2, size - 1, size))
         return key_and_door(size, gamma, key=(x, y + 1), door=door, slip=rng.uniform(*slip), reward_noise=reward_noise)
 
-    return family(sample, generator(seed), pool_size, same_successors=False)
+    return family(sample, generator(seed), pool_size, same_successors=False, drift=drift)

@@ -1,6 +1,7 @@
 """The environments of *Lipschitz Lifelong Reinforcement Learning*.
 
-A family returns `Tasks` drawn with `seed` or, with `pool_size=None`, `FreshTasks`. A range may be one number.
+A family returns `Tasks` drawn with `seed` or, with `pool_size=None`, `FreshTasks`. With a `drift`, a share of each
+range per task, it returns `DriftingTasks`. A range may be one number.
 """
 
 import math
@@ -53,6 +54,7 @@ def tight(
     slip: Any = (0.0, 0.1),
     variant: str = "figures",
     gamma: float = 0.9,
+    drift: float | None = None,
 ) -> Any:
     """The tight grid: a start in the middle, and three goals in a corner whose rewards vary, as does the slip.
 
@@ -64,7 +66,7 @@ def tight(
     def sample(rng: np.random.Generator) -> MDP:
         return tight_task(rng.uniform(*slip), list(rng.uniform(*rewards, size=3)), size, gamma, variant)
 
-    return family(sample, generator(seed), pool_size, same_successors=True)
+    return family(sample, generator(seed), pool_size, same_successors=True, drift=drift)
 
 
 def corridor(seed: int = 0, length: int = 20, pool_size: int | None = 5, *, gamma: float = 0.9) -> Any:
@@ -86,6 +88,7 @@ def heat_maps(
     sigma: float = 2.0,
     slip: Any = (0.0, 0.1),
     gamma: float = 0.9,
+    drift: float | None = None,
 ) -> Any:
     """A bell of reward (Appendix M) whose centre moves within the top right 2 x 2 cells, and peaks in [0.9, 1]."""
     size, slip = arguments.integer("size", size, 2), span("slip", slip)
@@ -96,7 +99,7 @@ def heat_maps(
         start = (size // 2 + 1, size // 2 + 1)
         return _heat_map(size, (x, y), rng.uniform(0.9, 1), sigma, rng.uniform(*slip), start, [], gamma)
 
-    return family(sample, generator(seed), pool_size, same_successors=True)
+    return family(sample, generator(seed), pool_size, same_successors=True, drift=drift)
 
 
 def heat_map_pair(gamma: float = 0.9) -> Tasks:

@@ -20,6 +20,7 @@ def random_tasks(
     *,
     spread: float = 0.1,
     gamma: float = 0.9,
+    drift: float | None = None,
 ) -> Any:
     """Tasks around one random MDP. Its pairs have uniform rewards in [0, 1], and uniformly random distributions.
 
@@ -27,6 +28,7 @@ def random_tasks(
         successors: how many states each pair can lead to, the same in all tasks; None is all of them.
         pool_size: None draws a fresh task every time.
         spread: each task is (1 - spread) times the shared MDP plus `spread` times a random one of its own.
+        drift: lets that own part drift from task to task, by this share of its range.
     """
     states, actions = arguments.integer("states", states), arguments.integer("actions", actions)
     slots = states if successors is None else arguments.integer("successors", successors, 1, states)
@@ -51,7 +53,7 @@ def random_tasks(
             return MDP.from_arrays(chance, reward, gamma)
         return MDP.from_successors(lists, chance, reward[..., None], gamma)
 
-    return family(sample, shared_rng, pool_size, same_successors=True)
+    return family(sample, shared_rng, pool_size, same_successors=True, drift=drift)
 
 
 def random_mdp(
