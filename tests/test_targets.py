@@ -84,6 +84,11 @@ def test_chains_that_mix_quickly_are_not_factorised(monkeypatch):
         assert planning.best_gain(as_pool(task)) == pytest.approx(gain_by_linear_programme(task), rel=2e-7)
 
 
+def test_a_loop_is_kept_where_the_way_on_is_risky():
+    mdp = MDP.from_successors([[[1, 1], [1, 1]], [[1, 1], [0, 2]], [[2, 2], [2, 2]]], 0.5, [[0, 0], [1, 5], [0, 0]])
+    assert planning.best_gain(as_pool(mdp)) == 1
+
+
 def test_each_task_has_its_own_gain():
     pool = Tasks.from_mdps(MDP.from_arrays([[[1]]], [[reward]]) for reward in (-2, 0, 3))
     assert planning.best_gain(pool).tolist() == [-2, 0, 3]

@@ -64,7 +64,7 @@ def test_the_slippery_lake(name, exact, float64):
         (moves([[1, 2], [0, 2]], [[0.1, 5], [-0.1, 5]]), [5.1, 5, 0]),
         (moves([[1, 2], [0, 2]], [[1e-9, -1e9], [-2e-9, -1e9]]), [-1e9, -1e9, 0]),
         (MDP.from_arrays([[[1 - 1e-13, 1e-13]], [[0, 1]]], [[-1], [0]], 1), [-1e13, 0]),
-        (MDP.from_successors([[[0, 1]], [[0, 1]]], (0.7, 0.3), [[[0.3 * 3, -0.7 * 3]]], 1), [0, 0]),
+        (MDP.from_successors([[[0, 1, 2]]] * 3, 1 / 3, [[[0.1, 0.2, -0.3]]], 1), [0, 0, 0]),
     ],
 )
 def test_loops_that_leave_the_values_finite(mdp, exact):
@@ -77,6 +77,7 @@ def test_loops_that_leave_the_values_finite(mdp, exact):
     [
         (envs.river_swim(), "unbounded"),
         (moves([[0, 1]], [[1e-30, 1]]), "unbounded: from state 0"),
+        (moves([[0, 1, 2], [0, 2, 2]], [[1e-30, 1, 5], [-1, 5, 5]]), "unbounded: from state 0"),
         (moves([[1, 2], [0, 2]], [[1, 5], [-1 + 1e-12, 5]]), "unbounded: from state 0"),
         (moves([[1, 2], [0, 2]], [[2e-9, 1e9], [-1e-9, 1e9]]), "unbounded: from state 0"),
         (moves([[1, 2], [1, 1]], [[0, 0], [-1e-30, -1]]), "from state 1 the episode never ends"),
