@@ -28,6 +28,7 @@ def run(
     unscored_tasks: int = 0,
     bin_size: int = 1,
     restart: bool = False,
+    continuing: bool = False,
     diagnostics: bool = False,
     audit: bool = False,
     trajectory: bool = False,
@@ -39,8 +40,9 @@ def run(
 ) -> xr.Dataset:
     """Runs every agent through a lifetime of tasks, once for each seed.
 
-    Returns `discounted_return`, `reward` and `regret` as (agent, seed, task, episode), and `optimal_return` and
-    `task_index` as (seed, task). Tasks and episodes count from 1. A seed's results depend on no other seed.
+    Returns `discounted_return`, `reward`, `regret` and `reward_regret` as (agent, seed, task, episode), and
+    `optimal_return`, `optimal_reward` and `task_index` as (seed, task). Tasks and episodes count from 1. A seed's
+    results depend on no other seed.
 
     Args:
         agents: names and agents.
@@ -56,6 +58,8 @@ def run(
         unscored_tasks: warm-up tasks that come first, and are learned from but not recorded.
         bin_size: record only the mean of every so many episodes. A bin is labelled by its last episode.
         restart: after a terminal state, go on from the start until the episode's steps are used up.
+        continuing: never go back to the start but from a terminal state, so that episodes are only bins of steps.
+            Regret is then measured against the best long-run reward per step.
         diagnostics: also record `update_step`, `pairs_known` and the rules' own measures at each model update.
         audit: also record how the transferred bound compares with the true Q*; see `analysis.audit`.
         trajectory: also record `step_state`, `step_action`, `step_reward` and `step_next_state`.
@@ -76,6 +80,7 @@ def run(
         unscored_tasks=unscored_tasks,
         bin_size=bin_size,
         restart=restart,
+        continuing=continuing,
         diagnostics=diagnostics,
         audit=audit,
         trajectory=trajectory,

@@ -85,7 +85,9 @@ def run(
 def plot(
     folder: Folder,
     out: Annotated[Path | None, typer.Option(help="The folder for the pictures; by default the same.")] = None,
-    measure: Annotated[str, typer.Option(help="discounted_return, reward or regret.")] = "discounted_return",
+    measure: Annotated[
+        str, typer.Option(help="discounted_return, reward, regret or reward_regret.")
+    ] = "discounted_return",
     relative_to: Annotated[str | None, typer.Option(help="An agent to divide the learning curves by.")] = None,
     format: Annotated[str, typer.Option(help="png, pdf or svg.")] = "png",
 ) -> None:

@@ -4,17 +4,19 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxlrl import arguments
 from jaxlrl.agents import Agent, Step
-from jaxlrl.arguments import Array
+from jaxlrl.agents.changes import apply
+from jaxlrl.arrays import Flag, Index
 from jaxlrl.dp.compilation import compiled, default_devices
+from jaxlrl.dp.model import Model
 from jaxlrl.dp.solver import when
-from jaxlrl.engine.drivers import think
-from jaxlrl.engine.lifetime import Job, Life, Plan, Run
+from jaxlrl.engine.events import OneRun
+from jaxlrl.engine.jobs import Job, Schedule
+from jaxlrl.engine.rollout import Rollout, RunState
 from jaxlrl.engine.world import World
 from jaxlrl.experiment.definition import define, parse_seeds
 from jaxlrl.mdp import MDP
@@ -38,37 +40,41 @@ class Inspector:
         horizon: int,
         order: Any = None,
         restart: bool = False,
+        continuing: bool = False,
     ) -> None:
         sizes: dict[str, Any] = {"episodes": episodes, "horizon": horizon, "num_tasks": num_tasks, "order": order}
-        experiment = define(agent, tasks, **sizes, restart=restart, trajectory=True)
+        experiment = define(agent, tasks, **sizes, restart=restart, continuing=continuing, trajectory=True)
         (group,), (tasks,), seeds = experiment.groups, experiment.variants, parse_seeds([seed])[0]
         self._pool = tasks_of(tasks, int(seeds[0]), group.sizes.num_tasks)
         order = np.arange(len(self._pool))[None] if group.drawn else experiment.picks(self._pool, seeds)
-        self._plan, self._world = group.plan, group.world_of([self._pool])
+        self._schedule, self._world = group.schedule, group.world_of([self._pool])
         self._job = jax.tree.map(lambda stacked: stacked[0], group.jobs(np.zeros(1, int), seeds, order))
         self.task = 1
         """The number of the current task, from 1."""
         self._memory = self._call(_first_memory, None)
-        self._run: Run = self._call(_begin, self._memory)
+        self._run: RunState = self._call(_begin, self._memory)
 
     def step(self, action: int | None = None) -> Step:
         """Takes one step, with the agent's action or the given one, and returns it."""
         forced = -1 if action is None else arguments.integer("action", action, 0, self.mdp.num_actions - 1)
         if self.finished:
             raise RuntimeError(f"task {self.task} is over; move on with go_to(task={self.task + 1})")
+        if action is not None and not self.mdp.available[self.state, forced]:
+            raise ValueError(f"action {action} is forbidden in state {self.state}")
         at = int(self._run.clock.episode), int(self._run.clock.step)
-        self._advance(self._plan.episodes, self.steps + 1, forced)
+        self._advance(self._schedule.episodes, self.steps + 1, forced)
         state, taken, reward, arrival = (self.trajectory[name][at].item() for name in Step._fields[:4])
-        return Step(state, taken, reward, arrival, bool(self.mdp.terminal[arrival]), self.steps)
+        ends = bool(self.mdp.terminal[arrival]), self.steps, self.episode > at[0]
+        return Step._make((state, taken, reward, arrival, *ends, None))
 
     def go_to(self, task: int | None = None, episode: int = 0) -> Self:
         """Runs on until `episode` episodes of `task` (by default the current one) are over."""
-        task = self.task if task is None else arguments.integer("task", task, 1, self._plan.num_tasks)
-        episode = arguments.integer("episode", episode, 0, self._plan.episodes)
+        task = self.task if task is None else arguments.integer("task", task, 1, self._schedule.num_tasks)
+        episode = arguments.integer("episode", episode, 0, self._schedule.episodes)
         if (task, episode, 0) < (self.task, self.episode, int(self._run.clock.step)):
             raise ValueError(f"that moment has passed: this is {self!r}; make a new Inspector to go back")
         while self.task < task:
-            self._advance(self._plan.episodes)
+            self._advance(self._schedule.episodes)
             self._memory = self._call(_end, self._memory, self._run)
             self.task += 1
             self._run = self._call(_begin, self._memory)
@@ -83,17 +89,17 @@ class Inspector:
     @property
     def steps(self) -> int:
         """How many steps of this task are over."""
-        return int(self._run.clock.taken)
+        return int(self._run.clock.time)
 
     @property
     def finished(self) -> bool:
         """Whether this task is over."""
-        return self.episode == self._plan.episodes
+        return self.episode == self._schedule.episodes
 
     @property
     def state(self) -> int:
         """The state in which the agent acts next."""
-        return int(self._run.clock.state)
+        return int(self._run.clock.at)
 
     @property
     def mdp(self) -> MDP:
@@ -101,47 +107,54 @@ class Inspector:
         return self._pool[self._job.order[self.task - 1]]
 
     @property
+    def learner(self) -> dict[str, Any]:
+        """The learner's whole state."""
+        return jax.tree.map(np.array, self._run.agent.learner)
+
+    @property
     def q(self) -> np.ndarray:
-        """[S, A] the learner's table."""
-        return np.array(self._run.tables["mind"]["learner"]["q"])
+        """[S, A] the learner's table; for a learner over the horizon, that of the coming step."""
+        q = np.array(self._run.agent.learner["q"])
+        return q if self._run.agent.by_step is None else q[int(self._run.clock.step)]
 
     @property
     def bound(self) -> np.ndarray:
         """[S, A] the transferred bound. It stops falling at a pair once that is known."""
-        return np.array(self._run.tables["mind"]["bound"])
+        return np.array(self._run.agent.bound)
 
     @property
     def visits(self) -> np.ndarray:
         """[S, A] counts in this task."""
-        return self._tally("visits")
+        return np.array(self._call(_model, self._memory, self._run)[1])
 
     @property
     def known(self) -> np.ndarray:
-        """[S, A] mask."""
-        return self._tally("known")
+        """[S, A] mask of the pairs with `n_known` samples or, for a learner with running counts, with any."""
+        return np.array(self._model.known)
 
     @property
     def rewards(self) -> np.ndarray:
         """[S, A] the learned model's rewards, NaN at unknown pairs."""
-        return np.where(self.known, self._tally("reward"), np.nan)
+        return np.where(self.known, self._model.reward, np.nan)
 
     @property
     def transitions(self) -> np.ndarray:
         """[S, A, S] the learned model's probabilities, NaN at unknown pairs."""
-        return np.where(self.known[..., None], self._pool.support.expand(self._tally("probability")), np.nan)
+        return np.where(self.known[..., None], self._pool.support.expand(np.array(self._model.probability)), np.nan)
 
     @property
     def trajectory(self) -> dict[str, np.ndarray]:
         """This task's `state`, `action`, `reward` and `next_state` as [episode, step]: -1 or NaN if not taken."""
-        return {name.removeprefix("step_"): np.asarray(x) for name, x in self._run.tables["trajectory"].items()}
+        return {name.removeprefix("step_"): np.asarray(x) for name, x in (self._run.trajectory or {}).items()}
 
     def __repr__(self) -> str:
         return (
             f"Inspector(task {self.task}, after {self.episode} episodes and {self.steps} steps, in state {self.state})"
         )
 
-    def _tally(self, name: str) -> np.ndarray:
-        return np.array(self._run.tables["mind"]["tally"][name])
+    @property
+    def _model(self) -> Model:
+        return self._call(_model, self._memory, self._run)[0]
 
     def _advance(self, episodes: int, steps: int = 2**32 - 1, forced: int = -1) -> None:
         self._run = self._call(
@@ -150,34 +163,41 @@ class Inspector:
 
     def _call(self, method: Callable[..., Any], *args: Any) -> Any:
         args = (self._world, self._job, np.uint32(self.task - 1), *args)
-        return compiled(_on_life, (self._plan, method), args, default_devices()[0])(*args)
+        return compiled(_on_rollout, (self._schedule, method), args, default_devices()[0])(*args)
 
 
-def _on_life(
-    static: tuple[Plan, Any], kernel: Any, world: World, job: Job, task: Array, memory: Any, *args: Any
+def _on_rollout(
+    static: tuple[Schedule, Any], kernel: Any, world: World, job: Job, task: Index, memory: Any, *args: Any
 ) -> Any:
-    plan, method = static
-    return method(Life(plan, world, job, task, memory), kernel, *args)
+    schedule, method = static
+    return method(Rollout(schedule, world, job, task, memory), kernel, *args)
 
 
-def _first_memory(life: Life, kernel: Any) -> Any:
-    return life.first_memory()
+def _first_memory(rollout: Rollout, kernel: Any) -> Any:
+    return rollout.first_memory()
 
 
-def _begin(life: Life, kernel: Any) -> Run:
-    return think(life, life.begin())
+def _begin(rollout: Rollout, kernel: Any) -> RunState:
+    return OneRun(rollout).ready(rollout.begin())
 
 
-def _end(life: Life, kernel: Any, run: Run) -> Any:
-    return life.end(run)[0]
+def _end(rollout: Rollout, kernel: Any, run: RunState) -> Any:
+    return rollout.end(run)[0]
 
 
-def _advance(life: Life, kernel: Any, run: Run, limits: Array, forced: Array) -> Run:
-    def one_step(run: Run) -> Run:
-        changes, clock = life.step(run, jax.tree.map(jnp.squeeze, life.luck(run.clock, 1)), forced)
-        return when(clock.pending, lambda run: think(life, run), life.commit(Run(run.tables, clock), changes))
+def _model(rollout: Rollout, kernel: Any, run: RunState) -> tuple[Model, Any]:
+    """Returns the model that the learner plans in, and the visits."""
+    experience, frozen = rollout.learning().experience(run.agent), run.agent.frozen
+    model = experience.counts.model if rollout.job.agent.abilities.plans_in_counts else experience.model
+    return model, frozen and frozen.tally.visits
 
-    def before_limits(run: Run) -> Array:
-        return (run.clock.episode < limits[0]) & (run.clock.taken < limits[1])
+
+def _advance(rollout: Rollout, kernel: Any, run: RunState, limits: Index, forced: Index) -> RunState:
+    def one_step(run: RunState) -> RunState:
+        changes, clock = rollout.step(run, rollout.draws(run.clock, 1).entry(0), forced)
+        return when(clock.pending, OneRun(rollout).ready, apply(run._replace(clock=clock), changes))
+
+    def before_limits(run: RunState) -> Flag:
+        return (run.clock.episode < limits[0]) & (run.clock.time < limits[1])
 
     return kernel(lambda run: lax.while_loop(before_limits, one_step, run), run)

@@ -43,13 +43,13 @@ def traces(monkeypatch):
     """A list that grows whenever a driver is traced, with nothing compiled at first."""
     seen = []
 
-    def counted(original):
-        def driver(*args):
-            seen.append(original.__name__)
+    def counted(name, original):
+        def play(*args):
+            seen.append(name)
             return original(*args)
 
-        return driver
+        return play
 
-    for name, original in drivers.DRIVERS.items():
-        monkeypatch.setitem(drivers.DRIVERS, name, counted(original))
+    for name, driver in drivers.DRIVERS.items():
+        monkeypatch.setattr(driver, "play", counted(name, driver.play))
     return seen

@@ -1,4 +1,4 @@
-"""The papers' agents and ours, each a learner with transfer rules.
+"""The papers' agents, the field's baselines and ours, each a learner with transfer rules.
 
 `**common` takes `n_known` and `v_max` (see `Agent`) and, for agents built on R-Max, its planning tolerance `tol`.
 """
@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from jaxlrl.agents.agent import Agent
-from jaxlrl.agents.learners import DelayedQ, QLearning, RMax
+from jaxlrl.agents.learners import MBIEEB, PSRL, QUCB, UCBVI, DelayedQ, QLearning, RMax
 from jaxlrl.agents.transfer import Backup, Lipschitz, MaxQInit, Minimum
 
 
@@ -89,3 +89,23 @@ def q_learning(learning_rate: float = 0.1, explore: float = 0.1, *, transfer: An
 def delayed_q(m: int = 5, epsilon1: float | None = None, *, transfer: Any = None, **common: Any) -> Agent:
     """Delayed Q-learning, from Vmax or from the bound of `transfer`."""
     return Agent(DelayedQ(m, epsilon1), transfer, **common)
+
+
+def ucbvi(bonus: float = 1.0, *, transfer: Any = None, **common: Any) -> Agent:
+    """UCBVI, which plans optimistically over the horizon before each episode. See `learners.UCBVI`."""
+    return Agent(UCBVI(bonus), transfer, **common)
+
+
+def psrl(concentration: float = 1.0, reward_scale: float = 0.5, *, transfer: Any = None, **common: Any) -> Agent:
+    """Posterior sampling, which plans in a drawn model before each episode. See `learners.PSRL`."""
+    return Agent(PSRL(concentration, reward_scale), transfer, **common)
+
+
+def mbie_eb(bonus: float = 1.0, *, tol: float | None = None, transfer: Any = None, **common: Any) -> Agent:
+    """MBIE-EB, which plans under the discount with a bonus that falls with the visits. See `learners.MBIEEB`."""
+    return Agent(MBIEEB(bonus, tol), transfer, **common)
+
+
+def q_ucb(bonus: float = 0.1, *, transfer: Any = None, **common: Any) -> Agent:
+    """Q-learning with upper confidence bounds, and a table for each step. See `learners.QUCB`."""
+    return Agent(QUCB(bonus), transfer, **common)

@@ -53,7 +53,7 @@ def _is_ours(cls: type) -> bool:
 
 
 def _reduce(self: Any) -> tuple[Any, ...]:
-    return _restore, (type(self),), vars(self)
+    return _restore, (type(self),), {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
 
 def _restore(cls: type) -> Any:

@@ -55,17 +55,17 @@ def one_kernel(function: Callable[..., Any], *args: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), jax.lax.optimization_barrier(marked)[0])
 
 
-def apart(function: Callable[..., Any], *args: Any) -> Any:
+def unfused(function: Callable[..., Any], *args: Any) -> Any:
     """Calls `function` so that XLA mixes none of it with the code around it.
 
     JAX 0.12 takes a kernel apart if two of its operations could run at once and each reads a large table. Reads that
-    stand apart do not count.
+    stay unfused do not count.
     """
     return set_xla_metadata(jax.jit(function)(*args), inlineable="false")
 
 
 def call(function: Callable[..., Any], *args: Any) -> Any:
-    """Calls `function` unmarked: the stand-in for `one_kernel` and `apart`."""
+    """Calls `function` unmarked: the stand-in for `one_kernel` and `unfused`."""
     return function(*args)
 
 

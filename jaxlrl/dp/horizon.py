@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxlrl.arguments import Array
+from jaxlrl.arguments import Array, numpy_for
 
 
 def for_ever(reward: Any, gamma: Any) -> Any:
@@ -27,3 +27,9 @@ def backward_induction(backup: Callable[[Array, Array], Array], last: Array, hor
         return q.max(axis=1), q
 
     return jax.lax.scan(one_step_back, last, jnp.arange(horizon, dtype=jnp.uint32), reverse=True)[1]
+
+
+def value_bound(reward: Any, gamma: Any, horizon: int) -> Any:
+    """Returns the value of earning `reward` at every step: for ever or, with no discount, for one episode."""
+    where = numpy_for(reward, gamma).where
+    return where(gamma < 1, for_ever(reward, where(gamma < 1, gamma, 0)), reward * horizon)[()]

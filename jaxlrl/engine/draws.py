@@ -1,12 +1,14 @@
 """Random numbers indexed by (seed, task, step), so that a run's draws depend on nothing else."""
 
 import enum
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import Index, Scalar, Word
+from jaxlrl.dp.sampling import normal, threefry, uniform
 
-_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _LAST = 2**32 - 1  # A threshold that no draw reaches.
 _COUNTED = 32  # Up to this many outcomes, counting beats bisection.
 
@@ -19,32 +21,44 @@ class Stream(enum.IntEnum):
     FIRST_START = 2
     TASK = 3
     ALLOWED = 4
+    NOISE = 5
 
 
-def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Array, Array]:
-    """Threefry-2x32 with 20 rounds, JAX's own generator, on NumPy or JAX arrays of uint32.
+class Draws(NamedTuple):
+    """The random numbers of a step or, along a leading axis, of many. Those that a world has no use for are None."""
 
-    JAX's version is a loop over arrays. Written out, it runs in registers beside the step that needs it.
-    """
-    keys = (*key, key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
-    x, y = counter[0] + keys[0], counter[1] + keys[1]
-    for turn in range(20):
-        x, shift = x + y, _ROTATIONS[turn % 8]
-        y = ((y << np.uint32(shift)) | (y >> np.uint32(32 - shift))) ^ x
-        if turn % 4 == 3:
-            injection = turn // 4 + 1
-            x, y = x + keys[injection % 3], y + keys[(injection + 1) % 3] + np.uint32(injection)
-    return x, y
+    action: Scalar
+    move: Word
+    start: Word | None
+    """For the start of the next episode."""
+    instead: Scalar | None
+    """For an action in place of a forbidden one."""
+    noise: Scalar | None
+    """Standard normal."""
+
+    @staticmethod
+    def of(seed: Index, task: Index, times: Word, start: bool, instead: bool, noise: bool) -> "Draws":
+        action, move = words(seed, task, times, Stream.STEP)
+        return Draws(
+            uniform(action),
+            move,
+            words(seed, task, times, Stream.RESTART)[0] if start else None,
+            uniform(words(seed, task, times, Stream.ALLOWED)[0]) if instead else None,
+            normal(words(seed, task, times, Stream.NOISE)[0]) if noise else None,
+        )
+
+    def entry(self, i: Index | int) -> "Draws":
+        return jax.tree.map(lambda draws: jax.lax.dynamic_index_in_dim(draws, i, keepdims=False), self)
 
 
-def words(seed: Array, task: Array, time: Array, stream: Stream) -> tuple[Array, Array]:
+def first_start(seed: Index, task: Index) -> Word:
+    """Returns the draw of a task's first state."""
+    return words(seed, task, jax.numpy.uint32(0), Stream.FIRST_START)[0]
+
+
+def words(seed: Any, task: Any, time: Any, stream: Stream) -> tuple[Word, Word]:
     """Returns two independent uniform numbers of 32 bits. The arguments are uint32."""
     return threefry((seed, task), (time, np.uint32(stream)))
-
-
-def uniform(word: Array) -> Array:
-    """Returns a number from [0, 1), with 24 bits."""
-    return (word >> np.uint32(8)).astype(np.int32).astype(np.float32) * np.float32(2**-24)
 
 
 def thresholds(probability: np.ndarray) -> np.ndarray:
@@ -54,12 +68,12 @@ def thresholds(probability: np.ndarray) -> np.ndarray:
     return np.where(cumulative < cumulative[..., -1:], scaled, _LAST).astype(np.uint32)
 
 
-def pick(table: Array, row: tuple[Array, ...], draw: Array) -> Array:
+def pick(table: Word, row: tuple[Index, ...], draw: Word) -> Index:
     """Returns the outcome that the word `draw` selects from the thresholds `table[row]`."""
     outcomes, draw = table.shape[-1], _below_last(draw)
     if outcomes <= _COUNTED:
         return (table[row] <= draw).sum(dtype=np.uint32)
-    low = np.uint32(0)
+    low: Any = np.uint32(0)
     while outcomes > 1:
         half = outcomes // 2
         low += (table[(*row, low + np.uint32(half - 1))] <= draw) * np.uint32(half)
@@ -74,5 +88,5 @@ def task_order(seeds: np.ndarray, count: int, probabilities: np.ndarray) -> np.n
     return np.asarray(np.searchsorted(thresholds(probabilities), draw, side="right"))
 
 
-def _below_last(word: Array) -> Array:
+def _below_last(word: Word) -> Word:
     return word.clip(max=np.uint32(_LAST - 1))

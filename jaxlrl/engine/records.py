@@ -1,20 +1,26 @@
 """What a run records of each task. Apart from the returns, nothing is compiled unless it is asked for."""
 
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
 
-from jaxlrl.agents.agent import Mind
-from jaxlrl.agents.protocol import Experience, Put, State, Step
-from jaxlrl.arguments import Array
+from jaxlrl.agents.changes import Put, changed
+from jaxlrl.agents.learning import AgentState, Learning
+from jaxlrl.agents.protocol import Experience, Step
+from jaxlrl.arrays import Flag, Index, Table
+from jaxlrl.engine import schema
 from jaxlrl.engine.world import Optimum
 from jaxlrl.tables import forbid
+
+Records: TypeAlias = dict[str, Array]
+"""By their names in `schema`."""
 
 _TRAJECTORY = ("state", "action", "reward", "next_state")
 
 
-def checksums(experience: Experience) -> State:
+def checksums(experience: Experience) -> Records:
     """Returns a mean of each table, with uneven weights so that a value in another place shows."""
     shape = experience.q.shape
     weights = 0.5 + (jnp.arange(experience.q.size).reshape(shape) * 37 % 64) / 64
@@ -22,7 +28,7 @@ def checksums(experience: Experience) -> State:
     return {name: jnp.where(jnp.isfinite(table), weights * table, 0).mean() for name, table in tables.items()}
 
 
-def binned_returns(returns: Array, bin_size: int) -> State:
+def binned_returns(returns: Float[Array, "episodes 2"], bin_size: int) -> Records:
     """Returns the mean of each bin of episodes, from [episodes, 2]."""
     bins = returns.reshape(-1, bin_size, 2)
     mean = bins.mean(axis=1)
@@ -32,57 +38,64 @@ def binned_returns(returns: Array, bin_size: int) -> State:
     return {"discounted_return": mean[:, 0], "reward": mean[:, 1]}
 
 
-def empty_trajectory(episodes: int, horizon: int, dtype: Any) -> State:
+def empty_trajectory(episodes: int, horizon: int, dtype: Any) -> Records:
     """Steps that an episode never takes, because it ends early, keep -1 and NaN."""
     tables = {f"step_{name}": jnp.full((episodes, horizon), -1, jnp.int32) for name in _TRAJECTORY}
     return tables | {"step_reward": jnp.full((episodes, horizon), jnp.nan, dtype)}
 
 
-def trajectory_entry(step: Step, *at: Array) -> State:
+def trajectory_entry(step: Step, *at: Index) -> dict[str, Put]:
     return {f"step_{name}": Put(at, getattr(step, name)) for name in _TRAJECTORY}
 
 
-def empty_updates(mind: Mind, state: State) -> State:
-    """Entry 0 is the start of the task. Each later one makes at least one more pair known."""
-    entries = mind.setting.num_states * mind.setting.num_actions + 1
-    names = jax.eval_shape(lambda: _measures(mind, state, jnp.uint32(0)))
-    return {"count": jnp.uint32(0), "values": {name: jnp.full(entries, jnp.nan, float) for name in names}}
+class Updates(NamedTuple):
+    """The diagnostics. Entry 0 is the start of the task, and each later one makes at least one more pair known."""
+
+    entries: Index
+    values: Records
+
+    @staticmethod
+    def empty(learning: Learning, state: AgentState) -> "Updates":
+        length = learning.setting.num_states * learning.setting.num_actions + 1
+        names = jax.eval_shape(lambda: _measures(learning, state))
+        return Updates(jnp.uint32(0), {name: jnp.full(length, jnp.nan, float) for name in names})
+
+    def plus(self, learning: Learning, state: AgentState, live: Flag) -> "Updates":
+        values = {name: Put((self.entries,), value) for name, value in _measures(learning, state).items()}
+        return changed(self, (self.entries + 1, values), live)
 
 
-def update_entry(mind: Mind, state: State, tables: State, time: Array) -> State:
-    values = {name: Put((tables["count"],), value) for name, value in _measures(mind, state, time).items()}
-    return {"count": tables["count"] + 1, "values": values}
+def _measures(learning: Learning, state: AgentState) -> dict[str, Any]:
+    experience = learning.experience(state)
+    own = learning.agent.transfer.diagnose(learning.memory, experience, learning.setting)
+    if taken := [name for name in own if name in schema.NAMES + schema.INTERNAL]:
+        raise ValueError(f"diagnose returns the measure {taken[0]!r}, but results have that name already; pick another")
+    return {"update_step": learning.setting.time, "pairs_known": experience.model.known.sum()} | own
 
 
-def updates(tables: State) -> State:
-    return tables["values"]
+def audit(learning: Learning, state: AgentState, optimum: Optimum, terminal: Bool[Array, "S 1"]) -> Records:
+    """Compares the bound at its lowest, and the learner's last table, with Q* at the allowed pairs.
 
-
-def _measures(mind: Mind, state: State, time: Array) -> State:
-    experience = mind.experience(state)
-    own = {"update_step": time, "pairs_known": experience.model.known.sum()}
-    return own | mind.agent.transfer.diagnose(mind.memory, experience, mind.setting)
-
-
-def audit(experience: Experience, optimum: Optimum, terminal: Array, mind: Mind) -> State:
-    """Compares the bound and the learner's table with Q* at the allowed pairs.
-
-    Rounding alone is no violation, nor is a low entry in a `terminal` state [S, 1], where nobody acts. The bound only
-    falls within a task, so its last value shows every violation that it made.
+    Rounding alone is no violation, nor is a low entry in a terminal state, where nobody acts.
     """
-    allowed, learns = mind.setting.available, mind.agent.refines or jax.tree.leaves(mind.memory)
+    experience, setting = learning.final_experience(state), learning.setting
+    allowed, learns = setting.available, learning.agent.abilities.refines or jax.tree.leaves(learning.memory)
 
-    def shortfall(table: Array, rounding: Array) -> Array:
+    def shortfall(table: Table, rounding: Table) -> Table:
         return forbid(jnp.where((optimum.q - table > rounding) & ~terminal, optimum.q - table, 0), allowed, 0)
 
-    bound = shortfall(experience.bound, optimum.learned_rounding if learns else optimum.given_rounding)
+    lowest = experience.bound if state.withdrawal is None else state.withdrawal.lowest
+    if state.by_step is not None:
+        # Q* is then that of an episode's first step, and this is the bound that the learner got for it.
+        lowest = lowest - setting.least_beyond[0]
+    bound = shortfall(lowest, optimum.learned_rounding if learns else optimum.given_rounding)
     own = shortfall(experience.q, optimum.learned_rounding)
     return {
         "violation": bound.max(axis=1),
         "violation_rate": (bound > 0).mean(where=allowed),
         "violation_depth": bound.max(),
         "looseness": jnp.maximum(experience.bound - optimum.q, 0).mean(where=allowed),
-        "tightened": (experience.bound < mind.setting.v_max).mean(where=allowed),
+        "tightened": (experience.bound < setting.v_max).mean(where=allowed),
         "q_violation_rate": (own > 0).mean(where=allowed),
         "q_violation_depth": own.max(),
     }

@@ -35,11 +35,13 @@ RECORDS = {
 }
 DRAWN = "draw_checksum"
 """Tells whether a seed meets the same fresh tasks again. It is stored, but is no part of the results."""
-OF_TASKS = ("optimal_return", "task_index", DRAWN)
+REGRETS = {"regret": ("optimal_return", "discounted_return"), "reward_regret": ("optimal_reward", "reward")}
+"""Each is one record less another, and so is not stored."""
+OF_TASKS = ("optimal_return", "optimal_reward", "task_index", DRAWN)
 """Records that depend on no agent."""
-INTERNAL = ("sound", "q_checksum", "bound_checksum")
+INTERNAL = ("sound", "settled", "q_checksum", "bound_checksum")
 """Numbers by which the library checks a run. They are no part of the results."""
-NAMES = (*RECORDS, *OF_TASKS, "regret", "agent", "seed", "task", "episode", "step", "state", "update", "case_id")
+NAMES = (*RECORDS, *OF_TASKS, *REGRETS, "agent", "seed", "task", "episode", "step", "state", "update", "case_id")
 """Of all variables and dimensions."""
 UNUSED = "not_swept_for"
 """The attribute of a swept dimension that lists, as JSON, the agents whose results are repeated along it.

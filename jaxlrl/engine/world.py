@@ -1,12 +1,15 @@
 """The simulator's tables: tasks in the form from which a step is quickest to draw."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlrl import arguments
+from jaxlrl.agents.rows import greedy
 from jaxlrl.arguments import Array
+from jaxlrl.arrays import Flag, Index, Scalar
 from jaxlrl.dp.support import Support
 from jaxlrl.engine import draws
 from jaxlrl.planning import optimal_q_and_rounding
@@ -37,12 +40,14 @@ class World(NamedTuple):
     """[M, S] mask, or None if no task has a terminal state."""
     allowed: Array | None
     """[M, S, A] mask, or None if no task forbids an action."""
+    noise: Array | None
+    """[M] the deviation of Gaussian noise on rewards, or None if no task has any."""
     optimum: Optimum | None
     """None unless an oracle or the audit needs it."""
 
     @staticmethod
-    def of(pools: Sequence[Tasks], *, solve: bool) -> "World":
-        """Lines up the tasks of `pools`, which share a support."""
+    def of(pools: Sequence[Tasks], *, solve: bool, horizon: int | None = None) -> "World":
+        """Lines up the tasks of `pools`, which share a support. With a `horizon`, Q* is that of its first step."""
         start, terminal = (np.concatenate([getattr(pool, name) for pool in pools]) for name in ("start", "terminal"))
         if (stuck := terminal & (start > 0)).any():
             task, state = arguments.first(stuck)
@@ -58,18 +63,37 @@ class World(NamedTuple):
             start.argmax(axis=1).astype(np.uint32) if ((start > 0).sum(axis=1) == 1).all() else draws.thresholds(start),
             terminal if terminal.any() else None,
             None if all(p.allowed is None for p in pools) else np.concatenate([p.available for p in pools]),
-            Optimum(*np.concatenate([optimal_q_and_rounding(pool) for pool in pools], axis=1)) if solve else None,
+            None if all(p.noise is None for p in pools) else np.concatenate([_noise(p) for p in pools]),
+            Optimum(*np.concatenate([optimal_q_and_rounding(p, horizon) for p in pools], axis=1)) if solve else None,
         )
 
-    def first_state(self, task: Array, draw: Array) -> Array:
+    def first_state(self, task: Index, draw: Any) -> Index:
         """Returns the state in which an episode starts."""
         return self.start[task] if self.start.ndim == 1 else draws.pick(self.start, (task,), draw)
 
-    def move(self, task: Array, state: Array, action: Array, draw: Array) -> tuple[Array, Array, Array, Array]:
-        """Returns the slot drawn, the next state, the reward, and whether the next state is terminal."""
+    def move(self, task: Index, state: Index, action: Index, drawn: Any) -> tuple[Index, Index, Index, Scalar, Flag]:
+        """Returns the action taken, the slot drawn, the next state, the reward, and whether the next state is terminal.
+
+        A learner that knows nothing of forbidden actions gets a random allowed one in their place.
+        """
+        if self.allowed is not None:
+            row = self.allowed[task, state]
+            action = jnp.where(row[action], action, greedy(row.astype(jnp.int32), drawn.instead).astype(action.dtype))
         _, states, _, choices = self.thresholds.shape
-        choice = draws.pick(self.thresholds, (task, state, action), draw)
+        choice = draws.pick(self.thresholds, (task, state, action), drawn.move)
         slot = choice // np.uint32(prizes) if (prizes := choices // self.support.slots(states)) > 1 else choice
         arrival = self.support.arrival(slot, state, action)
         reward = self.payoff[task, state, action, choice if self.payoff.shape[3] > 1 else 0]
-        return slot, arrival, reward, np.False_ if self.terminal is None else self.terminal[task, arrival]
+        if self.noise is not None:
+            reward += self.noise[task] * drawn.noise
+        return (
+            action,
+            slot,
+            arrival,
+            reward,
+            jnp.bool_(False) if self.terminal is None else self.terminal[task, arrival],
+        )
+
+
+def _noise(pool: Tasks) -> np.ndarray:
+    return np.zeros(len(pool)) if pool.noise is None else pool.noise

@@ -10,15 +10,19 @@ import numpy as np
 from jaxlrl import arguments
 from jaxlrl.dp.compilation import signature
 from jaxlrl.engine import schema
-from jaxlrl.engine.lifetime import Job
+from jaxlrl.engine.jobs import Job
 from jaxlrl.engine.world import World
 from jaxlrl.experiment import description
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.groups import Group
 from jaxlrl.experiment.results import Block
-from jaxlrl.planning import returns_to_reach
 from jaxlrl.sequences import tasks_of
 from jaxlrl.tasks import Tasks
+
+_FAULTS = {
+    "sound": (FloatingPointError, "the Q of {!r} holds NaN"),
+    "settled": (ValueError, "the planner of {!r} never settles"),
+}
 
 Widths = Callable[[Group, World, int], tuple[int, int]]
 """Given a group, a world and a number of runs, returns the runs that a call has room for, and those that it gets."""
@@ -65,24 +69,26 @@ class Batch:
 
     def fill(self, call: Call, found: dict[str, np.ndarray]) -> None:
         """Takes the records [run, task, ...] of a call."""
-        if not found["sound"].all():
-            run, task = arguments.first(~found["sound"])
-            name, seed = self.experiment.cases[call.cases[run]].name, self.seeds[call.rows[run]]
-            raise FloatingPointError(f"the Q of {name!r} holds NaN in task {task + 1} of seed {seed}; try checks.agent")
+        for check, (error, text) in _FAULTS.items():
+            if not found[check].all():
+                run, task = arguments.first(~found[check])
+                name, seed = self.experiment.cases[call.cases[run]].name, self.seeds[call.rows[run]]
+                raise error(f"{text.format(name)} in task {task + 1} of seed {seed}; try checks.agent")
         for name, record in found.items():
             if name not in self.dropped:
                 self._record(name, np.searchsorted(self.cases, call.cases), call.rows, record)
         self.waiting -= len(call.rows)
 
     def draw(self, variant: int, seed: int) -> Tasks:
-        return tasks_of(self.experiment.variants[variant], seed, self.experiment.plan.num_tasks)
+        return tasks_of(self.experiment.variants[variant], seed, self.experiment.schedule.num_tasks)
 
     def _pick(self, variant: int, pool: Tasks) -> np.ndarray:
         """Returns [seed, task] indices into the pool, and records them."""
         order = self.experiment.picks(pool, self.seeds)
         cases = np.flatnonzero(self._variants[self.cases] == variant)
         self._record("task_index", cases, slice(None), order)
-        self._record("optimal_return", cases, slice(None), self._optimal(pool)[order])
+        for name, best in self.experiment.optima(pool).items():
+            self._record(name, cases, slice(None), best[order])
         return order
 
     def _pooled(self, group: Group, own: np.ndarray, orders: dict[int, np.ndarray], widths: Widths) -> Iterator[Call]:
@@ -91,7 +97,7 @@ class Batch:
         for first in range(0, total, share):
             rows, members = np.divmod(np.arange(first, min(first + share, total)), len(own))
             variants = self._variants[own[members]]
-            order = np.empty((len(rows), self.experiment.plan.num_tasks), np.uint32)
+            order = np.empty((len(rows), self.experiment.schedule.num_tasks), np.uint32)
             for variant in np.unique(variants):
                 order[variants == variant] = orders[variant][rows[variants == variant]] + group.offsets[variant]
             yield self._call(group, own[members], rows, order, group.world, width)
@@ -105,7 +111,8 @@ class Batch:
         queues: dict[tuple[Group, int, Hashable], list[tuple[int, int, World]]] = {}
         for row, seed in enumerate(self.seeds.tolist()):
             pool = self.draw(variant, seed)
-            self._record("optimal_return", cases, slice(row, row + 1), self._optimal(pool)[None])
+            for name, best in self.experiment.optima(pool).items():
+                self._record(name, cases, slice(row, row + 1), best[None])
             self._record(schema.DRAWN, cases, slice(row, row + 1), np.full((1, len(pool)), description.of_draw(pool)))
             common = pool.support.successor is None or pool.support.same_as(usual.support)
             for group, own in groups.items():
@@ -126,7 +133,7 @@ class Batch:
             return whole
 
         cases, rows, worlds = zip(*runs, strict=True)
-        count = self.experiment.plan.num_tasks
+        count = self.experiment.schedule.num_tasks
         world = jax.tree.map(joined, *(world._replace(support=None) for world in worlds))
         order = np.arange(len(runs) * count).reshape(-1, count)
         return self._call(
@@ -149,7 +156,3 @@ class Batch:
                 np.empty(shape, values.dtype) if full else np.full(shape, schema.blank(values.dtype), values.dtype)
             )
         records[name][(cases, rows, *map(slice, values.shape[1:]))] = values
-
-    def _optimal(self, pool: Tasks) -> np.ndarray:
-        plan = self.experiment.plan
-        return returns_to_reach(pool, plan.horizon, plan.restart)

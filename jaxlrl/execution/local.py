@@ -12,7 +12,7 @@ import numpy as np
 from jaxlrl import arguments
 from jaxlrl.dp.compilation import compiled, default_devices, program_digest, signature
 from jaxlrl.engine.drivers import DRIVERS
-from jaxlrl.engine.lifetime import Plan
+from jaxlrl.engine.jobs import Schedule
 from jaxlrl.engine.world import World
 from jaxlrl.execution import sizing
 from jaxlrl.execution.batch import Batch, Call
@@ -21,8 +21,6 @@ from jaxlrl.experiment.groups import Group
 from jaxlrl.experiment.results import Block
 from jaxlrl.machine import cores
 
-_SMALL_STEPS = 2**16  # Less work than this is not worth a call of its own.
-
 
 class Local:
     """The devices of this machine, and the driver for them. By default every core of a CPU gets a thread."""
@@ -30,7 +28,8 @@ class Local:
     def __init__(self, driver: str | None = None, threads: int | None = None) -> None:
         self.devices = default_devices()
         on_cpu = self.devices[0].platform == "cpu"
-        self.driver = arguments.choice("driver", driver or ("sequential" if on_cpu else "vmap"), DRIVERS)
+        self.name = arguments.choice("driver", driver or ("sequential" if on_cpu else "vmap"), DRIVERS)
+        self.driver = DRIVERS[self.name]
         self.threads = max((threads or cores()) if on_cpu else 1, len(self.devices))
         self.sharing = self.threads if on_cpu else 1
 
@@ -46,8 +45,8 @@ class Local:
         if not group.fixed:
             return group.inputs[1], group.program
         args = (*group.example(self.capacity(group, group.world).runs), np.int32(0))
-        found = program_digest(DRIVERS[self.driver], group.plan, args, self.devices[0])
-        return (self.driver, str(self.devices[0]), signature(args)[1]), found
+        found = program_digest(self.driver.play, group.schedule, args, self.devices[0])
+        return (self.name, str(self.devices[0]), signature(args)[1]), found
 
     def compute(self, batches: Iterable[Batch], advance: Callable[[int], Any]) -> Iterator[Block]:
         """Yields the results of each batch as it finishes, and tells `advance` of finished runs."""
@@ -55,11 +54,11 @@ class Local:
         for device in itertools.islice(itertools.cycle(self.devices), self.threads):
             free.put(device)
 
-        def work(plan: Plan, call: Call) -> dict[str, np.ndarray]:
+        def work(schedule: Schedule, call: Call) -> dict[str, np.ndarray]:
             args, device = (call.world, call.jobs, np.int32(len(call.rows))), free.get()
             try:
                 with jax.enable_x64(x64):
-                    found = compiled(DRIVERS[self.driver], plan, args, device)(*args)
+                    found = compiled(self.driver.play, schedule, args, device)(*args)
                 return {name: np.asarray(record)[: len(call.rows)] for name, record in found.items()}
             finally:
                 free.put(device)
@@ -70,7 +69,7 @@ class Local:
         try:
             while True:
                 for call in itertools.islice(calls, 3 * self.threads - len(running)):
-                    running[pool.submit(work, call.group.plan, call)] = call
+                    running[pool.submit(work, call.group.schedule, call)] = call
                 if not running:
                     return
                 future = futures.wait(running, return_when=futures.FIRST_COMPLETED).done.pop()
@@ -78,15 +77,11 @@ class Local:
                 call.batch.fill(call, future.result())
                 advance(len(call.rows))
                 if not call.batch.waiting:
-                    call.batch.block.attrs.update(driver=self.driver, device=self.devices[0].device_kind)
+                    call.batch.block.attrs.update(driver=self.name, device=self.devices[0].device_kind)
                     yield call.batch.block
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _widths(self, group: Group, world: World, total: int) -> tuple[int, int]:
-        plan, most = group.sizes, self.capacity(group, world).runs
-        if self.driver != "sequential":
-            return most, most
-        # Several calls for each thread, so that none is left to finish alone.
-        least = _SMALL_STEPS // (plan.num_tasks * plan.episodes * plan.horizon)
-        return most, min(most, max(total // (4 * self.threads), min(least, -(-total // self.threads)), 1))
+        room = self.capacity(group, world).runs
+        return room, self.driver.share(group.sizes, room, total, self.threads)

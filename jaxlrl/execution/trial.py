@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlrl.dp.horizon import value_bound
 from jaxlrl.execution.batch import Batch, Call, Widths
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.results import Block
@@ -25,17 +26,18 @@ _MOST_ROUNDING = 1e-3
 class Trial(Batch):
     """A batch of trial runs."""
 
-    dropped = ("sound",)
+    dropped = ("sound", "settled")
 
     def __init__(self, experiment: Experiment, seeds: np.ndarray, cases: Sequence[int] | None = None) -> None:
         super().__init__(experiment, seeds, cases)
-        self.skipped = max(experiment.plan.episodes + _STEPS // -experiment.plan.horizon, 0)
+        self.skipped = max(experiment.schedule.episodes + _STEPS // -experiment.schedule.horizon, 0)
 
     def calls(self, widths: Widths) -> Iterator[Call]:
         """The runs of a call share a world, so those that assume different ranges of values get calls of their own."""
         for call in super().calls(widths):
-            jobs = call.jobs
-            ranges = np.stack([jobs.r_min, np.minimum(jobs.r_max, jobs.agent.v_max * (1 - jobs.gamma))], axis=1)
+            jobs: Any = call.jobs
+            ahead = value_bound(1.0, jobs.gamma, self.experiment.schedule.horizon)
+            ranges = np.stack([jobs.r_min, np.minimum(jobs.r_max, jobs.agent.v_max / ahead)], axis=1)
             for low, high in np.unique(ranges, axis=0):
                 own = np.flatnonzero((ranges[: len(call.rows)] == (low, high)).all(axis=1))
                 payoff = call.world.payoff
@@ -45,10 +47,10 @@ class Trial(Batch):
 
     def draw(self, variant: int, seed: int) -> Tasks:
         example = self.experiment.variants[variant].example
-        return Tasks.from_mdps([example[0]] * self.experiment.plan.num_tasks, reward_bounds=example.reward_bounds)
+        return Tasks.from_mdps([example[0]] * self.experiment.schedule.num_tasks, reward_bounds=example.reward_bounds)
 
     def fill(self, call: Call, found: dict[str, np.ndarray]) -> None:
-        kept = {name: found[name] for name in ("sound", "bound_checksum", "q_checksum", "reward")}
+        kept = {name: found[name] for name in ("sound", "settled", "bound_checksum", "q_checksum", "reward")}
         super().fill(call, kept)
 
 
@@ -62,10 +64,10 @@ def answers(block: Block) -> dict[int, dict[str, Any]]:
     return {case: {name: values[i].tolist() for name, values in found.items()} for i, case in enumerate(block.cases)}
 
 
-def difference(stored: dict[str, Any], found: dict[str, Any], gamma: float) -> str | None:
+def difference(stored: dict[str, Any], found: dict[str, Any], ahead: float) -> str | None:
     """Says how two cases' answers differ by more than rounding. One run may, since a tie can still occur."""
     phrases: dict[int, str] = {}
-    share = min(_ROUNDING / (1 - gamma), _MOST_ROUNDING)
+    share = min(_ROUNDING * ahead, _MOST_ROUNDING)
     for name, words in MEASURES.items():
         old, new = np.array(stored[name]), np.array(found[name])
         size = np.abs(stored["bound_checksum"] if name == "q_checksum" else old).max()

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxlrl import arguments
+from jaxlrl import arguments, planning
 from jaxlrl.agents.agent import ROLES, Agent
+from jaxlrl.dp.horizon import for_ever
 from jaxlrl.engine import draws
-from jaxlrl.engine.lifetime import Plan
+from jaxlrl.engine.jobs import Schedule
 from jaxlrl.experiment import axes
 from jaxlrl.experiment.axes import Axis, Label
 from jaxlrl.experiment.groups import Case, Group, sort_into_groups
@@ -38,7 +39,7 @@ class Experiment:
     variants: list[TaskSequence]
     """The tasks for each combination of the tasks' swept parameters."""
     cases: list[Case]
-    plan: Plan
+    schedule: Schedule
     unscored_tasks: int
     order: tuple[int, ...] | None
 
@@ -55,9 +56,9 @@ class Experiment:
     @property
     def lifetime(self) -> dict[str, Any]:
         """The arguments of `run` that all cases share."""
-        plan = {name: value for name, value in self.plan._asdict().items() if name != "code"}
-        return plan | {
-            "num_tasks": self.plan.num_tasks - self.unscored_tasks,
+        schedule = {name: value for name, value in self.schedule._asdict().items() if name != "code"}
+        return schedule | {
+            "num_tasks": self.schedule.num_tasks - self.unscored_tasks,
             "unscored_tasks": self.unscored_tasks,
             "order": self.order and list(self.order),
             "precision": arguments.float_type().name,
@@ -71,17 +72,27 @@ class Experiment:
 
     @functools.cached_property
     def groups(self) -> list[Group]:
-        return sort_into_groups(self.cases, self.variants, self.plan)
+        return sort_into_groups(self.cases, self.variants, self.schedule)
 
     def with_agents(self, agents: dict[str, Agent]) -> "Experiment":
         """Returns the experiment with these agents under the names of its grids, and their cases."""
-        cases = [case for name in agents for case in _cases(name, agents[name], self.grids[name], self.variants)]
+        cases = [case for name, agent in agents.items() for case in _cases(name, agent, self)]
         return dataclasses.replace(self, agents=agents, cases=cases)
 
     def picks(self, pool: Tasks, seeds: np.ndarray) -> np.ndarray:
         """Returns the tasks that the seeds meet, as [seed, task] indices into a pool."""
-        order = self.order or draws.task_order(seeds, self.plan.num_tasks, pool.probabilities)
-        return np.broadcast_to(np.asarray(order, np.int32), (len(seeds), self.plan.num_tasks))
+        order = self.order or draws.task_order(seeds, self.schedule.num_tasks, pool.probabilities)
+        return np.broadcast_to(np.asarray(order, np.int32), (len(seeds), self.schedule.num_tasks))
+
+    def optima(self, pool: Tasks) -> dict[str, np.ndarray]:
+        """Returns [M] what an episode earns at best. One of a continuing run earns the best long-run rate."""
+        horizon, restart = self.schedule.horizon, self.schedule.restart
+        if not self.schedule.continuing:
+            best = planning.returns_to_reach(pool, horizon, restart), planning.rewards_to_reach(pool, horizon, restart)
+        else:
+            gain, gamma = planning.best_gain(pool), float(pool.gamma)
+            best = gain * (horizon if gamma == 1 else for_ever(1 - gamma**horizon, gamma)), gain * horizon
+        return {"optimal_return": best[0], "optimal_reward": best[1]}
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -99,6 +110,7 @@ def define(
     unscored_tasks: int = 0,
     bin_size: int = 1,
     restart: bool = False,
+    continuing: bool = False,
     diagnostics: bool = False,
     audit: bool = False,
     trajectory: bool = False,
@@ -118,21 +130,28 @@ def define(
     if order is not None and len(order) != total:
         raise ValueError(f"order lists {len(order)} tasks, but the lifetime has {total}")
     sizes = {"episodes": episodes, "horizon": horizon, "bin_size": bin_size}
-    flags = {"restart": restart, "diagnostics": diagnostics, "audit": audit, "trajectory": trajectory}
+    flags = {
+        "restart": restart,
+        "continuing": continuing,
+        "diagnostics": diagnostics,
+        "audit": audit,
+        "trajectory": trajectory,
+    }
     checked: dict[str, Any] = {name: arguments.integer(name, value) for name, value in sizes.items()}
     checked |= {name: arguments.flag(name, value) for name, value in flags.items()}
-    plan = _checked(Plan(total, **checked))
-    return Experiment({}, grids, labels, variants, [], plan, unscored, order).with_agents(agents)
+    checked["restart"] |= checked["continuing"]
+    schedule = _checked(Schedule(total, **checked))
+    return Experiment({}, grids, labels, variants, [], schedule, unscored, order).with_agents(agents)
 
 
-def _checked(plan: Plan) -> Plan:
-    if plan.episodes * plan.horizon > MAX_STEPS:
-        raise ValueError(f"episodes x horizon may be {MAX_STEPS:,}, got {plan.episodes * plan.horizon:,}")
-    if plan.episodes % plan.bin_size:
-        raise ValueError(f"bin_size must divide episodes, but {plan.bin_size} does not divide {plan.episodes}")
-    if plan.trajectory and plan.bin_size > 1:
+def _checked(schedule: Schedule) -> Schedule:
+    if schedule.episodes * schedule.horizon > MAX_STEPS:
+        raise ValueError(f"episodes x horizon may be {MAX_STEPS:,}, got {schedule.episodes * schedule.horizon:,}")
+    if schedule.episodes % schedule.bin_size:
+        raise ValueError(f"bin_size must divide episodes, but {schedule.bin_size} does not divide {schedule.episodes}")
+    if schedule.trajectory and schedule.bin_size > 1:
         raise ValueError("a trajectory is recorded by episode, so it needs bin_size=1")
-    return plan
+    return schedule
 
 
 def parse_seeds(seeds: Any, shard: Any = None) -> tuple[np.ndarray, np.ndarray]:
@@ -182,9 +201,9 @@ def _task_axes(grids: dict[str, list[Axis]]) -> list[Axis]:
     return [axis for axis in next(iter(grids.values())) if axis.of_tasks]
 
 
-def _cases(name: str, agent: Agent, grid: list[Axis], variants: list[TaskSequence]) -> Iterator[Case]:
+def _cases(name: str, agent: Agent, experiment: Experiment) -> Iterator[Case]:
     """Yields each case once. A setting may be one that only some of the swept learners and rules have."""
-    seen = set()
+    grid, variants, horizon, seen = experiment.grids[name], experiment.variants, experiment.schedule.horizon, set()
     for cell in np.ndindex(*(len(axis.values) for axis in grid)):
         chosen = {axis.keyword: axis.values[i] for axis, i in zip(grid, cell, strict=True) if not axis.of_tasks}
         changed = agent.replace(**{role: chosen[role] for role in ROLES if role in chosen})
@@ -196,7 +215,7 @@ def _cases(name: str, agent: Agent, grid: list[Axis], variants: list[TaskSequenc
         if (key := tuple(labels.items())) not in seen:
             seen.add(key)
             changed = changed.replace(**{keyword: value for keyword, value in chosen.items() if keyword in own})
-            yield Case(name, labels, changed.for_tasks(variants[variant]), variant)
+            yield Case(name, labels, changed.for_tasks(variants[variant], horizon), variant)
 
 
 def _order(order: Any, variants: list[TaskSequence]) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from jaxlrl.agents import Agent
 from jaxlrl.agents.parts import is_built_in
 from jaxlrl.dp import compilation, identity
 from jaxlrl.engine import drivers
-from jaxlrl.engine.lifetime import Job, Plan
+from jaxlrl.engine.jobs import Job, Schedule
 from jaxlrl.engine.world import World
 from jaxlrl.experiment.axes import Label
 from jaxlrl.sequences import TaskSequence
@@ -35,7 +35,7 @@ class Case(NamedTuple):
 class Group:
     """Cases that differ only in numbers."""
 
-    sizes: Plan
+    sizes: Schedule
     cases: dict[int, Case]
     """By their numbers in the experiment."""
     variants: dict[int, TaskSequence]
@@ -63,17 +63,19 @@ class Group:
 
     def world_of(self, pools: Sequence[Tasks]) -> World:
         """Returns the pools lined up, with Q* if this group needs it."""
-        solve = self.sizes.audit or self.first.agent.needs("optimal_q")
-        cache, key = pools[0].cache if len(pools) == 1 else {}, ("world", solve, arguments.float_type())
+        can = self.first.agent.abilities
+        solve = self.sizes.audit or can.needs_optimal_q
+        horizon = self.sizes.horizon if solve and (can.over_horizon or pools[0].gamma == 1) else None
+        cache, key = pools[0].cache if len(pools) == 1 else {}, ("world", solve, horizon, arguments.float_type())
         if key not in cache:
-            cache[key] = World.of(pools, solve=solve)
+            cache[key] = World.of(pools, solve=solve, horizon=horizon)
         return cache[key]
 
     def jobs(self, cases: np.ndarray, seeds: np.ndarray, order: np.ndarray, skipped: int = 0) -> Job:
         """Returns the stacked jobs of some runs, given the case, the seed and the places in the world of each."""
         rows = np.searchsorted(list(self.cases), cases)
         agent, numbers = jax.tree.map(lambda stacked: stacked[rows], self._stacked)
-        counts = (np.asarray(x, np.uint32) for x in (seeds, order, np.full(len(rows), skipped)))
+        counts: Any = (np.asarray(x, np.uint32) for x in (seeds, order, np.full(len(rows), skipped)))
         return Job(agent=agent, **dict(zip(("seed", "order", "skipped"), counts, strict=True)), **numbers)
 
     def example(self, runs: int | None = None) -> tuple[World, Job]:
@@ -100,7 +102,7 @@ class Group:
         return is_built_in(self.first.agent) and not self.drawn
 
     @functools.cached_property
-    def plan(self) -> Plan:
+    def schedule(self) -> Schedule:
         """The key of the compiled program."""
         return self.sizes._replace(code="" if self.fixed else self.program)
 
@@ -111,14 +113,14 @@ class Group:
         return jax.tree.map(lambda *leaves: np.array(leaves), *each)
 
 
-def sort_into_groups(cases: list[Case], variants: list[TaskSequence], plan: Plan) -> list[Group]:
+def sort_into_groups(cases: list[Case], variants: list[TaskSequence], schedule: Schedule) -> list[Group]:
     layouts = [i if tasks.pool is None else _layout(tasks.pool) for i, tasks in enumerate(variants)]
     alike: dict[Hashable, dict[int, Case]] = {}
     for number, case in enumerate(cases):
         leaves, structure = jax.tree.flatten(case.agent)
         kinds = ((np.shape(leaf), np.asarray(leaf).dtype.kind) for leaf in leaves)
         alike.setdefault((structure, *kinds, layouts[case.variant]), {})[number] = case
-    return [Group(plan, own, {c.variant: variants[c.variant] for c in own.values()}) for own in alike.values()]
+    return [Group(schedule, own, {c.variant: variants[c.variant] for c in own.values()}) for own in alike.values()]
 
 
 def _numbers(tasks: TaskSequence) -> dict[str, float]:
@@ -130,12 +132,12 @@ def _numbers(tasks: TaskSequence) -> dict[str, float]:
 def _layout(pool: Tasks) -> Hashable:
     """Pools with equal layouts can be lined up in one world."""
     lists = pool.support.successor
-    return pool.probability.shape[1:], None if lists is None else np.asarray(lists).tobytes()
+    return pool.probability.shape[1:], bool(pool.gamma == 1), None if lists is None else np.asarray(lists).tobytes()
 
 
-def _program(plan: Plan, structure: Any, shapes: tuple[Any, ...]) -> str:
+def _program(schedule: Schedule, structure: Any, shapes: tuple[Any, ...]) -> str:
     abstract = structure.unflatten([jax.ShapeDtypeStruct(*shape) for shape in shapes])
-    return identity.of_program(functools.partial(drivers.sequential, plan, compilation.call), abstract)
+    return identity.of_program(functools.partial(drivers.sequential.play, schedule, compilation.call), abstract)
 
 
 _built_in_program = functools.lru_cache(maxsize=256)(_program)

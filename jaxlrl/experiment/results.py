@@ -79,10 +79,10 @@ class Layout:
 
     @property
     def attrs(self) -> dict[str, int]:
-        return {name: int(self.lifetime[name]) for name in ("horizon", "bin_size", "restart")}
+        return {name: int(self.lifetime.get(name, 0)) for name in ("horizon", "bin_size", "restart", "continuing")}
 
     def dataset(self, seeds: np.ndarray, records: Mapping[str, Any], attrs: Iterable[dict[str, Any]]) -> xr.Dataset:
-        """Labels whole records, and adds the regret, which is derived and so not stored."""
+        """Labels whole records, and adds the regrets."""
         names = sorted(
             set(records) - {schema.DRAWN},
             key=lambda name: (schema.dimensions(name) != ("episode",), name in schema.OF_TASKS, name),
@@ -91,11 +91,12 @@ class Layout:
             name: xr.Variable((*self.leading(name), "seed", "task", *schema.dimensions(name)), records[name])
             for name in names
         }
-        returns = found["discounted_return"]
-        regret = found["optimal_return"].set_dims(dict(returns.sizes)) - returns
+        first = {name: found[name] for name in ("discounted_return", "reward")}
+        for name, (best, earned) in schema.REGRETS.items():
+            if best in found:
+                first[name] = found[best].set_dims(dict(found[earned].sizes)) - found[earned]
         swept = {dim: (dim, shown(labels), self._unused(dim)) for dim, labels in self.labels.items()}
         coords = {"agent": self.grid["agent"], **swept, **self.coords(seeds)}
-        first = {"discounted_return": returns, "reward": found["reward"], "regret": regret}
         return xr.Dataset(first | found, coords, self.attrs | _all_values(attrs))
 
     def _unused(self, dim: str) -> dict[str, str]:

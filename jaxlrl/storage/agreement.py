@@ -7,6 +7,7 @@ recorded neither, some stored runs are repeated.
 from collections.abc import Callable, Iterator, Sequence
 
 from jaxlrl.agents.parts import is_built_in
+from jaxlrl.dp.horizon import value_bound
 from jaxlrl.dp.identity import UNKNOWN, digest
 from jaxlrl.engine import schema
 from jaxlrl.execution import trial
@@ -102,7 +103,7 @@ class Admission:
 
     def _draws(self) -> Iterator[str]:
         """A sampler has no program to compare, so the tasks of some stored seeds are drawn again."""
-        experiment, count = self._experiment, self._experiment.plan.num_tasks
+        experiment, count = self._experiment, self._experiment.schedule.num_tasks
         for labels, tasks in zip(experiment.task_labels, experiment.variants, strict=True):
             if tasks.pool is None:
                 keys = [
@@ -125,7 +126,9 @@ class Admission:
         for i, answers in sorted(tried.items()):
             case = experiment.cases[i]
             gamma = float(experiment.variants[case.variant].example.gamma)
-            if phrase := trial.difference(self._held[i]["answers"], answers, gamma):
+            if phrase := trial.difference(
+                self._held[i]["answers"], answers, value_bound(1.0, gamma, experiment.schedule.horizon)
+            ):
                 yield f"{case.name!r} computes something else on fixed inputs ({phrase})"
         yield from self._repeated([i for i in unknown if i not in tried])
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxlrl.agents.agent import ROLES
-from jaxlrl.engine.lifetime import Plan
+from jaxlrl.engine.jobs import Schedule
 from jaxlrl.experiment import description
 from jaxlrl.experiment.axes import Axis, Label, text
 from jaxlrl.experiment.definition import Experiment
@@ -93,7 +93,7 @@ class Merger:
 
     def _lifetime(self, experiment: Experiment) -> Iterator[str]:
         asked, stored = experiment.lifetime, self.catalogue.lifetime
-        chosen = {name: x for name, x in asked.items() if stored and x != Plan._field_defaults.get(name)}
+        chosen = {name: x for name, x in asked.items() if stored and x != Schedule._field_defaults.get(name)}
         self.catalogue.lifetime = asked
         return (phrase for _, phrase in differences(stored, asked, chosen))
 

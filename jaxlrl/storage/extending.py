@@ -29,7 +29,7 @@ def extend(
     results = Results(experiment.layout, seeds)
     for file in store.files(numbers) if small else ():
         if np.isin(file.seeds, seeds).any():
-            results.put(file.block(numbers))
+            results.put(_with_optima(file.block(numbers), experiment))
     if missing.any():
         store.prepare(experiment, sizing.estimate(experiment, int(missing.sum()), 1).disk)
         check = _same_tasks(store, experiment, keys, seeds)
@@ -44,6 +44,18 @@ def extend(
     if not store.held(numbers, seeds).all():
         raise OSError(f"the batches written to {folder} cannot be read back")
     return loading.read(store, experiment.layout, numbers, seeds, lazy=True)
+
+
+def _with_optima(block: Block, experiment: Experiment) -> Block:
+    """Format 1 lacks the best undiscounted rewards. For a pool they follow from the tasks' indices."""
+    if "optimal_reward" in block.records or "task_index" not in block.records:
+        return block
+    pools = (experiment.variants[experiment.cases[case].variant].example if case >= 0 else None for case in block.cases)
+    each = zip(pools, block.records["task_index"], block.records["optimal_return"], strict=True)
+    best = [
+        unused if pool is None else experiment.optima(pool)["optimal_reward"][order] for pool, order, unused in each
+    ]
+    return block._replace(records=block.records | {"optimal_reward": np.array(best)})
 
 
 def _same_tasks(store: Store, experiment: Experiment, keys: list[str], seeds: np.ndarray) -> Callable[[Block], None]:

@@ -47,6 +47,8 @@ def read(store: Store, layout: Layout, numbers: dict[str, int], seeds: np.ndarra
     """Returns the stored results of `seeds`, for the cases whose `numbers` in the layout are given by key."""
     files = [file for file in store.files(numbers) if np.isin(file.seeds, seeds).any()]
     dtypes = {name: dtype for file in files for name, dtype in file.dtypes.items()}
+    if store.first_format:
+        dtypes.pop("optimal_reward", None)  # Its own files lack it.
     sizes = {name: np.prod(layout.shape(name, 1)) * dtype.itemsize for name, dtype in dtypes.items()}
     size = sum(sizes.values()) * len(seeds)
     if size > LAZY_BYTES if lazy is None else lazy:
@@ -55,10 +57,12 @@ def read(store: Store, layout: Layout, numbers: dict[str, int], seeds: np.ndarra
         order = np.concatenate([own for own, _ in chunks])
         results = layout.dataset(order, records, (file.attrs for file in files))
         return (results if np.array_equal(order, seeds) else results.sel(seed=seeds)).assign_attrs(store.attrs)
-    machine.require(size + sizes["discounted_return"] * len(seeds), "the results need", "pass lazy=True")
+    machine.require(
+        size + len(schema.REGRETS) * sizes["discounted_return"] * len(seeds), "the results need", "pass lazy=True"
+    )
     whole = Results(layout, seeds)
     for file in files:
-        whole.put(file.block(numbers))
+        whole.put(file.block(numbers, dtypes.keys() & file.dtypes))
     return whole.dataset().assign_attrs(store.attrs)
 
 

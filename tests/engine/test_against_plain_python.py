@@ -28,6 +28,10 @@ CASES = {
     "both": (agents.lrmaxqinit(0.3, 1e-4, warmup_tasks=2, **EXACT), lambda: learners.LipschitzRMax(3, 0.3, 1e-4, 2)),
     "Q-learning": (agents.q_learning(0.3, 0.2), lambda: learners.QLearning(0.3, 0.2)),
     "Delayed Q": (agents.delayed_q(2, 0.2), lambda: learners.DelayedQ(2, 0.2)),
+    "Backup": (agents.backup_rmax(0.05, 0.02, **EXACT), lambda: learners.BackupRMax(3, 0.05, 0.02)),
+    "UCBVI": (agents.ucbvi(0.1), lambda: learners.UCBVI(0.1)),
+    "MBIE-EB": (agents.mbie_eb(0.2, tol=1e-10), lambda: learners.MBIEEB(0.2)),
+    "Q with UCB": (agents.q_ucb(0.05), lambda: learners.QUCB(0.05)),
 }
 
 
@@ -66,10 +70,37 @@ def test_the_cases_differ_but_for_the_missing_prior():
     assert len(set(taken.values())) == len(taken)
 
 
-@pytest.mark.parametrize("name", ["small prior", "large prior", "prior by pair", "all capped"])
+@pytest.mark.parametrize("name", ["small prior", "large prior", "prior by pair", "all capped", "Backup"])
 def test_the_shortcuts_give_the_plain_bound(name, float64):
     agent, plain = CASES[name][0], CASES[name][1]()
     learners.lifetime(plain, tasks(), ORDER, 0, 2, HORIZON, True)
     inside = lrl.Inspector(agent, tasks(), order=ORDER, episodes=2, horizon=HORIZON, restart=True).go_to(4, 2)
     assert 0 < inside.known.sum() < 8
     assert np.allclose(inside.q, plain.q, rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("make", "plain", "gamma"),
+    [
+        (agents.ucbvi, learners.UCBVI, 0.9),
+        (agents.ucbvi, learners.UCBVI, 1.0),
+        (agents.q_ucb, learners.QUCB, 0.9),
+        (functools.partial(agents.mbie_eb, tol=1e-10), learners.MBIEEB, 0.9),
+    ],
+)
+def test_optimists_with_negative_rewards_and_a_transferred_bound(make, plain, gamma, float64):
+    mdps = (lrl.MDP.from_arrays(x.transitions, x.rewards - 0.2, gamma, x.start, x.terminal) for x in tasks())
+    pool, bounds = lrl.Tasks.from_mdps(mdps, reward_bounds=(-0.25, 2)), (-0.25, 2)
+    table = np.random.default_rng(0).uniform(0.2, 3, (4, 2))
+    agent = make(0.05, transfer=agents.transfer.Table(table))
+    found = run(agent, pool, order=ORDER, episodes=30, horizon=HORIZON, trajectory=True)["step_action"].squeeze()
+    bounded, free = (learners.lifetime(plain(0.05, x, bounds), pool, ORDER, 0, 30, HORIZON)[0] for x in (table, np.inf))
+    assert np.array_equal(found, bounded)
+    assert not np.array_equal(found, free)
+
+
+@pytest.mark.parametrize("name", ["R-Max", "UCBVI"])
+def test_continuing(name, float64):
+    found = run(CASES[name][0], tasks(), order=ORDER, episodes=EPISODES, horizon=2, continuing=True, trajectory=True)
+    actions, _ = learners.lifetime(CASES[name][1](), tasks(), ORDER, 0, EPISODES, 2, restart=True, continuing=True)
+    assert np.array_equal(found["step_action"].squeeze(), actions)

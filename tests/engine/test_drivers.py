@@ -1,3 +1,4 @@
+import functools
 import re
 
 import jax
@@ -14,6 +15,7 @@ from tests.cases import run
 
 SIZES = {"num_tasks": 3, "episodes": 150, "horizon": 8}
 AGENTS = {"LRMax": agents.lrmax(0.3, 1e-4), "Backup": agents.backup_rmax(0.1), "Q": agents.q_learning()}
+AGENTS |= {"PSRL": agents.psrl(), "UCBVI": agents.ucbvi(0.1), "MBIE-EB": agents.mbie_eb(0.3)}
 
 
 @pytest.mark.parametrize("tasks", [envs.tight(size=5), envs.random_tasks(states=9, successors=None)])
@@ -35,7 +37,7 @@ def test_results_are_the_same_without_the_kernel_mark(monkeypatch, traces):
         marked = run(named, tasks, 2, **SIZES)
         monkeypatch.setattr(compilation, "one_kernel", compilation.call)
         monkeypatch.setattr(compilation, "_CPU_OPTIONS", {})
-        monkeypatch.setitem(drivers.DRIVERS, "sequential", lambda *args: drivers.sequential(*args))
+        monkeypatch.setattr(drivers.sequential, "play", functools.partial(drivers.sequential.play))
         xr.testing.assert_allclose(run(named, tasks, 2, **SIZES), marked)
 
 
@@ -50,7 +52,7 @@ def test_a_kernel_may_have_an_input_that_xla_drops():
 def program(agent, driver):
     experiment = define(agent, envs.tight(size=7), num_tasks=3, episodes=333, horizon=5)
     args = (*experiment.groups[0].example(32), np.int32(32))
-    return drivers.DRIVERS[driver], experiment.plan, args
+    return drivers.DRIVERS[driver].play, experiment.schedule, args
 
 
 @pytest.mark.parametrize("agent", [agents.rmax(), agents.q_learning(), agents.delayed_q(), agents.lrmax(0.1)])
@@ -59,7 +61,7 @@ def test_a_vmapped_step_copies_no_table_and_never_waits_for_the_host(agent):
     text = jax.jit(lambda *args: function(plan, compilation.call, *args)).lower(*args).compile().as_text()
     assert not re.search(r"callback|infeed|outfeed", re.sub(r"metadata=\{.*?\}|\".*?\"", "", text))
     bodies = dict(re.findall(r"^%(\S+) \(.*?\{\n(.*?)^\}", text, re.DOTALL | re.MULTILINE))
-    loops = re.findall(rf'body=%([^\s,]+).*"known_trip_count":\{{"n":"{drivers.STEPS_PER_ROUND}"', text)
+    loops = re.findall(rf'body=%([^\s,]+).*"known_trip_count":\{{"n":"{drivers.vmapped.STEPS_PER_ROUND}"', text)
     assert len(loops) == 1, "the steps of a round are one loop of fixed length"
     table = r"\[32,(4,)?(49,4|333,2)\]\S* "
     assert re.search(table + "get-tuple-element", bodies[loops[0]])

@@ -16,6 +16,7 @@ from tests.cases import ROOT, run
 from tests.experiment.folders import batches, contents
 
 DATA = ROOT / "tests" / "data"
+LATER = ["optimal_reward", "reward_regret"]  # Format 1 lacks them.
 ONE_STATE = lrl.MDP.from_arrays([[[1]]], [[0.5]], gamma=0.5)
 
 
@@ -57,7 +58,7 @@ def test_format_1_takes_more_seeds_values_and_agents_and_keeps_its_files(copy, w
         xr.testing.assert_allclose(first(4, folder), first(4, tol=0.01), atol=1e-5)
     assert written == [("RMax", 3), ("LRMax", 0.1, 3), ("LRMax", 0.2, 3)]
     first(4, folder, d_max=[0.3], **grown)
-    xr.testing.assert_allclose(lrl.load(folder), first(4, d_max=[0.1, 0.2, 0.3], **grown), atol=1e-5)
+    xr.testing.assert_allclose(lrl.load(folder), first(4, d_max=[0.1, 0.2, 0.3], **grown).drop_vars(LATER), atol=1e-5)
     assert len(written) == 3 + 2 * 4
     assert before.items() <= contents(folder).items()
     assert len(batches(folder)) == 2
@@ -97,7 +98,7 @@ def test_damage_to_format_1_counts_as_missing(copy):
     with pytest.warns(UserWarning, match="damaged"):
         assert lrl.load(folder)["seed"].values.tolist() == [2]
     with pytest.warns(UserWarning, match="damaged"):
-        xr.testing.assert_allclose(first(3, folder, tol=0.01), lrl.load(DATA / "format-1"), atol=1e-5)
+        xr.testing.assert_allclose(first(3, folder, tol=0.01).drop_vars(LATER), lrl.load(DATA / "format-1"), atol=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

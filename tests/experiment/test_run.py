@@ -43,7 +43,15 @@ def test_bins_and_unscored_tasks_only_change_what_is_recorded():
 def test_diagnostics_agree_with_the_trajectory_and_change_nothing():
     named = {"LRMax": agents.lrmax(0.1, n_known=3), "Q": agents.q_learning(n_known=3)}
     plain, results = (run(named, TASKS, **SIZES, diagnostics=on, trajectory=on) for on in (False, True))
-    assert set(plain) == {"discounted_return", "reward", "regret", "optimal_return", "task_index"}
+    assert set(plain) == {
+        "discounted_return",
+        "reward",
+        "regret",
+        "reward_regret",
+        "optimal_return",
+        "optimal_reward",
+        "task_index",
+    }
     assert np.allclose(plain["reward"], results["reward"])
     for agent in named:
         one = results.sel(agent=agent, seed=0, task=2)

@@ -1,14 +1,17 @@
 """Delayed Q-learning."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 
 from jaxlrl import arguments
+from jaxlrl.agents.changes import Put
 from jaxlrl.agents.parts import checked, derived, part
-from jaxlrl.agents.protocol import Put, Setting, State, Step, greedy
-from jaxlrl.arguments import Array
+from jaxlrl.agents.protocol import State, Step
+from jaxlrl.agents.rows import greedy
+from jaxlrl.agents.setting import Setting
+from jaxlrl.arrays import Index, Scalar, Table
 from jaxlrl.dp import sums
 from jaxlrl.dp.model import Model
 
@@ -29,6 +32,7 @@ class DelayedQ:
     m: int = 5
     epsilon1: float | None = None
     long_sums: bool = derived(False)
+    needs_discount: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         checked(self, m=arguments.integer("m", self.m))
@@ -38,7 +42,7 @@ class DelayedQ:
     def prepare(self, tasks: Any) -> Self:
         return dataclasses.replace(self, long_sums=self.m > sums.FEW_TERMS)
 
-    def init(self, bound: Array, setting: Setting) -> State:
+    def init(self, bound: Table, setting: Setting) -> State:
         return {
             "q": bound,
             "total": setting.table(0),
@@ -48,7 +52,7 @@ class DelayedQ:
             "last_update": jnp.uint32(0),
         } | ({"lost": setting.table(0)} if self.long_sums else {})
 
-    def act(self, state: State, at: Array, draw: Array) -> Array:
+    def act(self, state: State, at: Index, draw: Scalar) -> Index:
         return greedy(state["q"][at], draw)
 
     def observe(self, state: State, step: Step, setting: Setting) -> State:
@@ -71,18 +75,21 @@ class DelayedQ:
             "last_update": jnp.where(updates, step.time, state["last_update"]),
         }
 
-    def tighten(self, state: State, bound: Array, model: Model) -> State:
-        # A lowered bound is a change of Q like any other: it lets every pair learn again.
-        lowers = ~model.known & (bound < state["q"])
-        latest = jnp.maximum(state["began"].max(), state["last_update"])
-        return {
-            "q": jnp.where(lowers, bound, state["q"]),
-            "last_update": jnp.where(lowers.any(), latest, state["last_update"]),
-        }
+    def tighten(self, state: State, bound: Table, model: Model) -> State:
+        return _with_q(state, jnp.where(model.known, state["q"], jnp.minimum(bound, state["q"])))
 
-    def _bonus(self, value: Array, reward: Array, setting: Setting) -> Array:
+    def loosen(self, state: State, raised: Table) -> State:
+        return _with_q(state, jnp.maximum(raised, state["q"]))
+
+    def _bonus(self, value: Scalar, reward: Scalar, setting: Setting) -> Scalar | float:
         if self.epsilon1 is not None:
             return self.epsilon1
         # The value as a rate per step or, if less, what one more round of this step's reward would take from it.
         rate = (1 - setting.gamma) * value
         return _SHARE * jnp.minimum(jnp.abs(rate), jnp.abs(rate - reward))
+
+
+def _with_q(state: State, q: Table) -> State:
+    """A new bound is a change of Q like any other: it lets every pair learn again."""
+    latest = jnp.maximum(state["began"].max(), state["last_update"])
+    return {"q": q, "last_update": jnp.where((q != state["q"]).any(), latest, state["last_update"])}

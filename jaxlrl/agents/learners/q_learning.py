@@ -3,9 +3,12 @@
 import jax.numpy as jnp
 
 from jaxlrl import arguments
+from jaxlrl.agents.changes import Put
 from jaxlrl.agents.parts import checked, part
-from jaxlrl.agents.protocol import Put, Setting, State, Step, greedy
-from jaxlrl.arguments import Array
+from jaxlrl.agents.protocol import State, Step
+from jaxlrl.agents.rows import greedy
+from jaxlrl.agents.setting import Setting
+from jaxlrl.arrays import Index, Scalar, Table
 
 
 @part
@@ -24,10 +27,10 @@ class QLearning:
         rate = arguments.number("learning_rate", self.learning_rate, 0, 1)
         checked(self, learning_rate=rate, explore=arguments.number("explore", self.explore, 0, 1))
 
-    def init(self, bound: Array, setting: Setting) -> State:
+    def init(self, bound: Table, setting: Setting) -> State:
         return {"q": bound}
 
-    def act(self, state: State, at: Array, draw: Array) -> Array:
+    def act(self, state: State, at: Index, draw: Scalar) -> Index:
         # Within either side of `explore` the draw is still uniform, and a random action is a tie among all
         # that are allowed.
         explores = draw < self.explore

@@ -3,25 +3,25 @@
 from typing import ClassVar
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
+from jaxlrl.agents.changes import Put
+from jaxlrl.agents.learners import settling
 from jaxlrl.agents.parts import checked, part
-from jaxlrl.agents.protocol import Put, Setting, State, Step, greedy, largest
-from jaxlrl.arguments import Array
-from jaxlrl.dp import solver
+from jaxlrl.agents.protocol import State, Step
+from jaxlrl.agents.rows import greedy, largest
+from jaxlrl.agents.setting import Setting
+from jaxlrl.arrays import Flag, Index, Scalar, Table
 from jaxlrl.dp.model import Model
 from jaxlrl.planning import tolerance
-from jaxlrl.tables import forbid
-
-_OF_VALUE = 2.0**-9
-_OF_SPREAD = 2.0**-6
 
 
 @part
 class RMax:
     """Acts greedily on Eq. 6 of the Lipschitz paper: Q = R + gamma T.V on known pairs, and the bound elsewhere.
 
-    Each solve starts from the last, so Q stays an upper bound wherever it stops. The state's "progress" notes whether V
-    has moved since Q was backed up from it; most new pairs leave V as it was, and then no sweep is needed.
+    Each solve starts from the last, so Q stays an upper bound wherever it stops. Most new pairs leave V as it was, and
+    then no sweep is needed.
 
     Args:
         tol: the largest error of a solve. By default each state has its own: 0.2% of its value, and less where its
@@ -30,56 +30,42 @@ class RMax:
 
     tol: float | None = None
     needs_model: ClassVar[bool] = True
+    needs_discount: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         checked(self, tol=tolerance(self.tol))
 
-    def init(self, bound: Array, setting: Setting) -> State:
-        return {
-            "q": bound,
-            "v": bound.max(axis=1),
-            "progress": solver.Progress(jnp.bool_(False), jnp.zeros((), bound.dtype))._asdict(),
-        }
+    def init(self, bound: Table, setting: Setting) -> State:
+        return settling.start(bound)
 
-    def act(self, state: State, at: Array, draw: Array) -> Array:
+    def act(self, state: State, at: Index, draw: Scalar) -> Index:
         return greedy(state["q"][at], draw)
 
     def observe(self, state: State, step: Step, setting: Setting) -> State:
         return {}
 
-    def tighten(self, state: State, bound: Array, model: Model) -> State:
-        q = jnp.where(model.known, state["q"], bound)
-        v = q.max(axis=1)
-        progress = solver.Progress(**state["progress"]).after_edit(jnp.abs(v - state["v"]).max())
-        return {"q": q, "v": v, "progress": progress._asdict()}
+    def tighten(self, state: State, bound: Table, model: Model) -> State:
+        return settling.edited(state, jnp.where(model.known, state["q"], bound))
 
-    def replan(self, state: State, at: Array, terminal: bool, model: Model, setting: Setting) -> State:
+    def loosen(self, state: State, raised: Table) -> State:
+        # A known pair does not rest on its own bound, and `tighten` sets the others.
+        return {}
+
+    def replan(self, state: State, at: Index, terminal: bool, model: Model, setting: Setting) -> State:
         if terminal:
             row = jnp.zeros_like(state["q"][at])
         else:
             future = (model.probability[:, at] * model.support.spread(state["v"], at)).sum(axis=0)
             row = _eq6(model.reward[at] + setting.gamma * future, model.known[at], state["q"][at], setting)
-        v = largest(row)
-        progress = solver.Progress(**state["progress"]).after_edit(jnp.abs(v - state["v"][at]))
-        return {"q": Put((at,), row), "v": Put((at,), v), "progress": progress._asdict()}
+        progress = state["progress"].after_edit(jnp.abs(largest(row) - state["v"][at]))
+        return {"q": Put((at,), row), "v": Put((at,), largest(row)), "progress": progress}
 
-    def settled(self, state: State, setting: Setting) -> Array:
-        return ~state["progress"]["moving"]
+    def settled(self, state: State, setting: Setting) -> Flag:
+        return settling.settled(state)
 
     def sweep(self, state: State, model: Model, setting: Setting) -> State:
         q = _eq6(model.backup(state["v"], setting.gamma), model.known, state["q"], setting)
-        v = q.max(axis=1)
-        small = self._small_change(q, v, setting)
-        progress = solver.Progress(**state["progress"]).after_sweep(jnp.abs(v - state["v"]), small, setting.gamma)
-        return {"q": q, "v": v, "progress": progress._asdict()}
-
-    def _small_change(self, q: Array, v: Array, setting: Setting) -> Array:
-        """Returns how far the value of each row of `q` may move without calling for another sweep."""
-        if self.tol is not None:
-            return solver.small_change(self.tol, setting.gamma)
-        # Where every step costs the same, values far from a goal are large and differ little.
-        worst = (q if setting.available is None else forbid(q, q > -jnp.inf, jnp.inf)).min(axis=-1)
-        return jnp.minimum(solver.small_change(_OF_VALUE * jnp.abs(v), setting.gamma), _OF_SPREAD * (v - worst))
+        return settling.swept(state, q, self.tol, setting)
 
 
 def _eq6(backup: Array, known: Array, bound: Array, setting: Setting) -> Array:

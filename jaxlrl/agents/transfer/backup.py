@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 
 from jaxlrl.agents.parts import part
-from jaxlrl.agents.protocol import Experience, Setting
+from jaxlrl.agents.protocol import Experience
+from jaxlrl.agents.setting import Setting
 from jaxlrl.agents.transfer.sources import PriorRule, Sources
 from jaxlrl.arguments import Array
+from jaxlrl.dp.horizon import for_ever
 from jaxlrl.dp.model import Model
 from jaxlrl.dp.solver import greedy_fixed_point
 from jaxlrl.sequences import TaskSequence
@@ -59,7 +61,7 @@ class Backup(PriorRule):
         return Memory(probability, setting.table(0), setting.table(0), setting.table(jnp.inf), *online)
 
     def bound(self, memory: Memory, setting: Setting) -> Array:
-        return memory.lowest_q + self.prior(memory.estimate, setting).max() / (1 - setting.gamma)
+        return memory.lowest_q + for_ever(self.prior(memory.estimate, setting).max(), setting.gamma)
 
     def remember(self, memory: Memory, experience: Experience, setting: Setting) -> Memory:
         model, sources, estimate = experience.model, memory.sources, memory.estimate

@@ -8,10 +8,12 @@ import jax.numpy as jnp
 
 from jaxlrl import arguments
 from jaxlrl.agents.parts import checked, part, static
-from jaxlrl.agents.protocol import Experience, Setting
+from jaxlrl.agents.protocol import Experience
+from jaxlrl.agents.setting import Setting
 from jaxlrl.agents.transfer.sources import PriorRule, Sources
 from jaxlrl.arguments import Array
 from jaxlrl.distances import equations
+from jaxlrl.dp.horizon import for_ever
 
 _ROUNDING = 1 + 1e-5  # The paper's prior 0.2 equals 2B on paper, and must do so in floating point.
 
@@ -117,4 +119,4 @@ class Lipschitz(PriorRule):
 
     def _cap(self, memory: Memory, setting: Setting) -> Array:
         prior = self.prior(memory.estimate, setting).max()
-        return jnp.minimum(prior, self.scale(setting).largest_distance) / (1 - setting.gamma)
+        return for_ever(jnp.minimum(prior, self.scale(setting).largest_distance), setting.gamma)

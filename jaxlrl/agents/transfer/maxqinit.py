@@ -7,8 +7,10 @@ import jax.numpy as jnp
 
 from jaxlrl import arguments, theory
 from jaxlrl.agents.parts import checked, part
-from jaxlrl.agents.protocol import Experience, Setting
+from jaxlrl.agents.protocol import Experience
+from jaxlrl.agents.setting import Setting
 from jaxlrl.arguments import Array
+from jaxlrl.arrays import Flag
 from jaxlrl.sequences import TaskSequence
 
 
@@ -28,6 +30,11 @@ def check_warmup(rule: Any) -> None:
         checked(rule, p_min=arguments.number("p_min", rule.p_min, 1e-7, 1))
     if rule.warmup_tasks is not None:
         checked(rule, warmup_tasks=arguments.integer("warmup_tasks", rule.warmup_tasks))
+
+
+def warmed_up(rule: Any, setting: Setting) -> Flag:
+    """Tells whether a prepared rule has seen its `warmup_tasks`."""
+    return setting.finished >= rule.warmup_tasks
 
 
 @part
@@ -58,7 +65,7 @@ class MaxQInit:
         return setting.table(-jnp.inf)
 
     def bound(self, memory: Array, setting: Setting) -> Array:
-        return jnp.where(setting.finished >= self.warmup_tasks, memory, setting.v_max)
+        return jnp.where(warmed_up(self, setting), memory, setting.v_max)
 
     def remember(self, memory: Array, experience: Experience, setting: Setting) -> Array:
         return jnp.maximum(memory, experience.q)

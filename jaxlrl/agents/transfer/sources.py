@@ -11,8 +11,9 @@ import numpy as np
 
 from jaxlrl import arguments, theory
 from jaxlrl.agents.parts import checked, part
-from jaxlrl.agents.protocol import Experience, Setting
-from jaxlrl.agents.transfer.maxqinit import check_warmup, rarest
+from jaxlrl.agents.protocol import Experience
+from jaxlrl.agents.setting import Setting
+from jaxlrl.agents.transfer.maxqinit import check_warmup, rarest, warmed_up
 from jaxlrl.arguments import Array
 from jaxlrl.distances.bounds import prior
 from jaxlrl.distances.equations import Limits, Scale, either_allows
@@ -72,6 +73,7 @@ class PriorRule:
     delta: float = 0.1
     warmup_tasks: int | None = None
     needs_model: ClassVar[bool] = True
+    needs_discount: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_warmup(self)
@@ -110,7 +112,7 @@ class PriorRule:
         """Returns the prior in force: the given one, or the estimate once it has started and where it is smaller."""
         if not self.online:
             return jnp.asarray(self.d_max)
-        return jnp.minimum(self.d_max, jnp.where(setting.finished >= self.warmup_tasks, estimate, jnp.inf))
+        return jnp.minimum(self.d_max, jnp.where(warmed_up(self, setting), estimate, jnp.inf))
 
     def raise_estimate(
         self, estimate: Array, sources: Sources, experience: Experience, setting: Setting, gap: Callable[..., Array]
@@ -124,7 +126,7 @@ class PriorRule:
         def compare(i: Array, estimate: Array) -> Array:
             source, q = sources.get(i, setting)
             both = gap(experience.model, source, experience.v), gap(source, experience.model, q.max(axis=1))
-            counts = (setting.finished < self.warmup_tasks) | (source.known & experience.model.known)
+            counts = ~warmed_up(self, setting) | (source.known & experience.model.known)
             if (allowed := either_allows(source, experience.model)) is not None:
                 counts &= allowed
             return jnp.where(counts, jnp.maximum(estimate, jnp.maximum(*both)), estimate)

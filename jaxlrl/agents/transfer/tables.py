@@ -6,7 +6,8 @@ import numpy as np
 
 from jaxlrl import arguments
 from jaxlrl.agents.parts import checked, part
-from jaxlrl.agents.protocol import Experience, Setting
+from jaxlrl.agents.protocol import Experience
+from jaxlrl.agents.setting import Setting
 from jaxlrl.arguments import Array
 from jaxlrl.jumpstart.fixed import mean_of
 from jaxlrl.planning import optimal_q_and_rounding, optimal_values
