@@ -1,10 +1,10 @@
 """The whole suite at its default sizes."""
 
-from benchmarks import distances, harness, jumpstart, lifelong, planning, scaling, workflow
+from benchmarks import distances, harness, jumpstart, learners, lifelong, planning, scaling, workflow
 
 
 def rows():
-    for module in (lifelong, planning, distances, jumpstart, workflow, scaling):
+    for module in (lifelong, learners, planning, distances, jumpstart, workflow, scaling):
         yield from module.rows()
 
 

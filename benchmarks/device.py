@@ -14,7 +14,7 @@ from jaxlrl.papers.lipschitz import figure_1_agents
 
 
 def bandwidth(states, actions, sweeps=100):
-    """`optimal_return` makes an exact number of sweeps, each of which reads the tables once."""
+    """`optimal_return` makes an exact number of sweeps, each of which reads the float64 tables once."""
     array, total = jnp.ones(states * states * actions), jax.jit(jnp.sum)
     reading = measure(f"reading {array.nbytes / 1e6:.0f} MB", lambda: total(array))
     reading.note = f"{array.nbytes / reading.warm / 1e9:.0f} GB/s"
@@ -25,7 +25,7 @@ def bandwidth(states, actions, sweeps=100):
     }
     for work, tasks in pools.items():
         row = measure(f"{sweeps} sweeps of {work}", lambda tasks=tasks: lrl.optimal_return(tasks, sweeps))
-        rate = 4 * tasks.probability.size * sweeps / row.warm
+        rate = 8 * tasks.probability.size * sweeps / row.warm
         row.note = f"{rate / 1e9:.0f} GB/s, {rate * reading.warm / array.nbytes:.0%} of that"
         yield row
 

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks import device, distances, harness, planning
+from benchmarks import device, distances, harness, learners, planning
+from jaxlrl import envs
 
 
 def test_scripts_report_their_rows(tmp_path, monkeypatch):
@@ -13,6 +14,7 @@ def test_scripts_report_their_rows(tmp_path, monkeypatch):
     rows = [
         *planning.rows(grids=2, size=4, states=8, actions=2, gammas=(0.9,)),
         *distances.rows(pairs=2, size=4, tasks=2),
+        learners.versus("ucbvi", "RiverSwim", envs.river_swim(), 8, 100, 20),
         *device.rows(seeds=(1, 2), figure_seeds=1, states=8, actions=2, pairs=2),
     ]
     harness.report(rows, tmp_path)
