@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxlrl import arguments, machine
 from jaxlrl.arguments import Array
+from jaxlrl.arrays import Number
 from jaxlrl.distances import equations
 from jaxlrl.dp.compilation import in_threads, map_problems
 from jaxlrl.dp.horizon import for_ever
@@ -90,8 +91,8 @@ def dissimilarity_bound(
     transitions: Any,
     known: Any,
     *,
-    gamma: float,
-    epsilon: float,
+    gamma: Number,
+    epsilon: Number,
     d_max: Any = math.inf,
     tol: float | None = None,
     available: Any = None,
@@ -225,7 +226,7 @@ def _compact_batch(transitions: np.ndarray, known: np.ndarray) -> tuple[Support,
     return support, probability
 
 
-def _scale(gamma: float, epsilon: float, reward_bounds: tuple[float, float]) -> equations.Scale:
+def _scale(gamma: Number, epsilon: Number, reward_bounds: tuple[float, float]) -> equations.Scale:
     arguments.require_discount("each of Eq. 7 to 10", gamma := arguments.discount(gamma))
     return equations.Scale(
         gamma,

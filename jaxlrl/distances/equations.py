@@ -6,7 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import Floats, Mask, Number, Scalar, Table, Values
 from jaxlrl.dp.horizon import for_ever
 from jaxlrl.dp.model import Model
 from jaxlrl.dp.solver import greedy_fixed_point, when
@@ -17,21 +17,21 @@ from jaxlrl.tables import forbid
 class Scale(NamedTuple):
     """The discount, the accuracy of known pairs (for a reward, as a share of the range), and the range of rewards."""
 
-    gamma: Array
-    epsilon: Array
-    r_min: Array
-    r_max: Array
+    gamma: Number
+    epsilon: Number
+    r_min: Number
+    r_max: Number
 
     @property
-    def largest_distance(self) -> Array:
+    def largest_distance(self) -> Scalar:
         """No two tasks are further apart at any pair (Section 4.3)."""
         return for_ever((self.r_max - self.r_min) * (1 + self.gamma), self.gamma)
 
-    def weights(self, values: Array) -> Array:
+    def weights(self, values: Floats) -> Floats:
         """Returns gamma (V - Vmin). The paper's gamma V is a weight only where rewards are not negative."""
         return self.gamma * jnp.maximum(values - for_ever(self.r_min, self.gamma), 0)
 
-    def slack(self, values: Array) -> Array:
+    def slack(self, values: Values) -> Scalar:
         """Returns B, what the error of one learned model can add to a distance."""
         return self.epsilon * (self.r_max - self.r_min + self.weights(values.max()))
 
@@ -39,16 +39,16 @@ class Scale(NamedTuple):
 class Limits(NamedTuple):
     """What bounds a solve of Eq. 8."""
 
-    d_max: Array
+    d_max: Number | Table
     """The prior, a number or [S, A]."""
-    tol: Array
-    share: Array
+    tol: Number
+    share: Number
     """The error allowed is `tol`, plus this share of the largest distance."""
-    available: Array | None
+    available: Mask | None
     """[S, A] the current task's actions. Its value is a maximum over these alone, so the others are at distance 0."""
 
 
-def model_distance(model: Model, other: Model, weights: Array) -> Array:
+def model_distance(model: Model, other: Model, weights: Values) -> Table:
     """Eq. 1: |R - R'| + the sum over s' of weights(s') |T - T'|, as [S, A]."""
     chex.assert_equal_shape([model.probability, other.probability])
     chex.assert_shape(weights, model.reward.shape[:1])
@@ -56,7 +56,7 @@ def model_distance(model: Model, other: Model, weights: Array) -> Array:
     return jnp.abs(model.reward - other.reward) + moved
 
 
-def model_distance_bound(model: Model, other: Model, values: Array, scale: Scale) -> Array:
+def model_distance_bound(model: Model, other: Model, values: Values, scale: Scale) -> Table:
     """Eq. 7: an upper bound [S, A] on Eq. 1 between the true tasks, given an upper bound on V* of one of them.
 
     The maxima over unknown models are exact, unlike those of Appendix H, which can fall below the true distance.
@@ -65,12 +65,14 @@ def model_distance_bound(model: Model, other: Model, values: Array, scale: Scale
     return forbid(distance, either_allows(model, other), 0)
 
 
-def either_allows(model: Model, other: Model) -> Array | None:
+def either_allows(model: Model, other: Model) -> Mask | None:
     """Returns the [S, A] mask of the actions that one of the tasks has, or None for all."""
     return None if model.available is None or other.available is None else model.available | other.available
 
 
-def dissimilarity_bound(gap: Array, model: Model, gamma: Array, epsilon: Array, limits: Limits, start: Array) -> Array:
+def dissimilarity_bound(
+    gap: Table, model: Model, gamma: Number, epsilon: Number, limits: Limits, start: Values
+) -> Table:
     """Eq. 8, with `gap` capped at the prior and the result at max(prior) / (1 - gamma).
 
     Args:
@@ -82,7 +84,7 @@ def dissimilarity_bound(gap: Array, model: Model, gamma: Array, epsilon: Array, 
     top = for_ever(jnp.max(limits.d_max), gamma)
     gap, cap = jnp.minimum(gap, limits.d_max), forbid(top, limits.available, 0)
 
-    def backup(d: Array) -> Array:
+    def backup(d: Values) -> Table:
         worst = d.max()
         return jnp.minimum(gap + gamma * jnp.where(model.known, model.expect(d) + epsilon * worst, worst), cap)
 
@@ -95,8 +97,8 @@ def dissimilarity_bound(gap: Array, model: Model, gamma: Array, epsilon: Array, 
 
 
 def directed_bound(
-    mover: Model, other: Model, other_values: Array, scale: Scale, limits: Limits, start: Array | None = None
-) -> Array:
+    mover: Model, other: Model, other_values: Values, scale: Scale, limits: Limits, start: Values | None = None
+) -> Table:
     """One direction of Eq. 9: distances weighted by one task's values, and carried by the other's transitions."""
     d_max = jnp.minimum(limits.d_max, scale.largest_distance)
     if start is None:
@@ -110,25 +112,25 @@ def directed_bound(
     return dissimilarity_bound(gap, mover, scale.gamma, scale.epsilon, limits._replace(d_max=d_max), start)
 
 
-def source_bound(model: Model, values: Array, source: Model, q: Array, scale: Scale, limits: Limits) -> Array:
+def source_bound(model: Model, values: Values, source: Model, q: Table, scale: Scale, limits: Limits) -> Table:
     """Eq. 9: the bound [S, A] on the current task's Q* from one source, whose final table `q` is finite."""
     forward = directed_bound(model, source, q.max(axis=1), scale, limits)
     reverse = directed_bound(source, model, values, scale, limits)
     return q + jnp.minimum(forward, reverse)
 
 
-def _both_known(model: Model, other: Model, values: Array, scale: Scale) -> Array:
+def _both_known(model: Model, other: Model, values: Values, scale: Scale) -> Table:
     """The first case of Eq. 7, and infinity elsewhere."""
     distance = model_distance(model, other, scale.weights(values)) + 2 * scale.slack(values)
     return jnp.where(model.known & other.known, distance, jnp.inf)
 
 
-def _one_unknown(model: Model, other: Model, values: Array, scale: Scale) -> Array:
+def _one_unknown(model: Model, other: Model, values: Values, scale: Scale) -> Table:
     """The other three cases of Eq. 7, and infinity elsewhere."""
     weights, slack = scale.weights(values), scale.slack(values)
     outside = _largest_outside(model.support, weights)
 
-    def to_farthest(side: Model) -> Array:
+    def to_farthest(side: Model) -> Table:
         # The distance is convex in the unknown row, so the farthest row puts all its mass on one state j.
         inside = (side.support.spread(weights) * (1 - 2 * side.probability)).max(axis=0)
         reward = jnp.maximum(side.reward - scale.r_min, scale.r_max - side.reward)
@@ -142,11 +144,11 @@ def _one_unknown(model: Model, other: Model, values: Array, scale: Scale) -> Arr
     )
 
 
-def _next_level(weights: Array, level: Array) -> Array:
+def _next_level(weights: Values, level: Scalar) -> Scalar:
     return jnp.where(weights < level, weights, -jnp.inf).max()
 
 
-def _two_largest(weights: Array) -> Array:
+def _two_largest(weights: Values) -> Number:
     """Returns the largest transition term between two rows: each puts its mass on another state."""
     if len(weights) == 1:
         return 0.0
@@ -154,13 +156,13 @@ def _two_largest(weights: Array) -> Array:
     return top + jnp.where((weights == top).sum() > 1, top, _next_level(weights, top))
 
 
-def _largest_outside(support: Support, weights: Array) -> Array:
+def _largest_outside(support: Support, weights: Values) -> Floats | float:
     """Returns the largest weight among the states that each successor list lacks, by lowering a level."""
     if support.successor is None:
         return -jnp.inf
     listed = support.spread(weights)
 
-    def lower(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def lower(carry: tuple[Scalar, Floats]) -> tuple[Scalar, Floats]:
         level, found = carry
         reached = (listed >= level).sum(axis=0) < (weights >= level).sum()
         return _next_level(weights, level), jnp.maximum(found, jnp.where(reached, level, -1))

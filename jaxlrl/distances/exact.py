@@ -149,7 +149,7 @@ def _prior(table: Array, pool: Tasks, per_pair: bool) -> Array:
 
 
 def _model(support: Support, batch: planning.Problem, i: Array) -> Model:
-    return Model(support, batch.probability[i], batch.reward[i], True)
+    return Model(support, batch.probability[i], batch.reward[i], jnp.bool_(True))
 
 
 def _weights(pool: Tasks, tol: Any) -> Array:

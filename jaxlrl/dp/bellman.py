@@ -8,9 +8,10 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from jaxlrl import arguments
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import BySlot, Either, Like, Number, Scalar, StateMask, Table, Values
 from jaxlrl.dp import solver
 from jaxlrl.dp.precision import Discount, cast, unit, wide_distribution
 from jaxlrl.dp.support import Support
@@ -27,21 +28,21 @@ class Solution(NamedTuple):
     off by its own rounding as well.
     """
 
-    q: Array
-    v: Array
-    error: Array
+    q: arguments.Array
+    v: arguments.Array
+    error: arguments.Array
 
 
 class Accuracy(NamedTuple):
     """The error that a solve allows each value: `absolute`, or else `relative` times its size."""
 
-    absolute: Array | None
-    relative: Array | None
-    like: Array
+    absolute: Number | None
+    relative: Number | None
+    like: Like
     """A number of the type that the solution should have."""
 
     @staticmethod
-    def of(tol: Array | None) -> "Accuracy":
+    def of(tol: Number | None) -> "Accuracy":
         """Returns an absolute `tol` or, for None, all that JAX's current precision can show."""
         like = np.zeros((), arguments.float_type())
         return Accuracy(tol, unit(like) if tol is None else None, like)
@@ -51,18 +52,18 @@ class Equation(NamedTuple):
     """Q = R + gamma T.V, where V is the maximum of Q or, given a `policy` [S, A], its mean."""
 
     support: Support
-    probability: Array
-    reward: Array
-    policy: Array | None
+    probability: BySlot
+    reward: Table
+    policy: Table | None
     discount: Discount
 
-    def backup(self, values: Array) -> Array:
+    def backup(self, values: Values) -> Table:
         return self.reward + self.discount.gamma * self.support.expect(self.probability, values)
 
-    def values(self, q: Array) -> Array:
+    def values(self, q: Table) -> Values:
         return q.max(axis=1) if self.policy is None else (self.policy * q).sum(axis=1)
 
-    def step(self, values: Array) -> Array:
+    def step(self, values: Values) -> Values:
         """Returns the mean of `values` one step on."""
         return self.values(self.support.expect(self.probability, values))
 
@@ -89,7 +90,7 @@ def rounded(solution: Solution, dtype: Any) -> Solution:
     return cast(solution._replace(error=error_in(solution, dtype)), dtype)
 
 
-def error_in(solution: Solution, dtype: Any) -> Array:
+def error_in(solution: Solution, dtype: Any) -> Scalar:
     """Returns the error that the solution has once it is rounded to `dtype`."""
     (q, v, error), numpy = solution, arguments.numpy_for(solution)
     top = abs(v).max()
@@ -97,13 +98,13 @@ def error_in(solution: Solution, dtype: Any) -> Array:
     return error + 2 * unit(dtype) * (size + error) + 4 * unit(q) * size
 
 
-def best_actions(q: Array) -> Array:
+def best_actions(q: Float[Either, "... A"]) -> Bool[Either, "... A"]:
     """Returns a mask of the actions that float64 cannot tell from the best."""
     best = q.max(axis=-1, keepdims=True)
     return q >= best - TIE * abs(best)
 
 
-def even_mix(q: Array, dtype: Any) -> Array:
+def even_mix(q: Float[Array, "... A"], dtype: Any) -> Float[Array, "... A"]:
     """Returns the policy that splits each state evenly among its best actions."""
     best = best_actions(q).astype(dtype)
     return best / best.sum(axis=-1, keepdims=True)
@@ -126,7 +127,7 @@ def _iterate(equation: Equation, accuracy: Accuracy) -> Solution:
     budget = jnp.maximum(0.95 * absolute - 1.25 * rounding * largest / complement**2, absolute / 4)
     floor, slope = share * budget + unit(reward) * earned, share * relative + 2 * unit(reward)
 
-    def common_change(values: Array, new: Array) -> tuple[Array, Array]:
+    def common_change(values: Values, new: Values) -> tuple[Scalar, Scalar]:
         """Returns the range of the amounts c that suit all states. It is empty while they differ too much."""
         room = floor + slope * jnp.abs(new)
         return (new - values - room).max(), (new - values + room).min()
@@ -137,7 +138,7 @@ def _iterate(equation: Equation, accuracy: Accuracy) -> Solution:
         weights, gain = ((x * policy).sum(axis=-1, keepdims=True) for x in (probability, reward))
         swept = Equation(support, weights, gain, None, equation.discount)
 
-    def sweep(carry: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array, Array]:
+    def sweep(carry: tuple[Values, Table, Values]) -> tuple[tuple[Values, Table, Values], Scalar, float]:
         q = swept.backup(carry[0])
         new = swept.values(q)
         low, high = common_change(carry[0], new)
@@ -156,7 +157,7 @@ def _iterate(equation: Equation, accuracy: Accuracy) -> Solution:
 
 
 @jax.custom_jvp
-def _solve_traced(equation: Equation, accuracy: Accuracy) -> tuple[Solution, Array]:
+def _solve_traced(equation: Equation, accuracy: Accuracy) -> tuple[Solution, Table]:
     """Returns the solution, and an even mix of the best actions."""
     dtype = accuracy.like.dtype
     with jax.enable_x64(True):
@@ -171,11 +172,11 @@ def _solve_traced(equation: Equation, accuracy: Accuracy) -> tuple[Solution, Arr
 def _implicit_derivative(primals: tuple[Equation, Accuracy], tangents: tuple[Equation, Accuracy]) -> tuple[Any, Any]:
     (equation, accuracy), (solution, best) = primals, _solve_traced(*primals)
 
-    def inverse(followed: Equation, transposed: bool, target: Array) -> Array:
+    def inverse(followed: Equation, transposed: bool, target: Values) -> Values:
         with jax.enable_x64(True):
             wide, first = followed.wide(), target.astype(jnp.float64)
 
-            def move(term: Array) -> Array:
+            def move(term: Values) -> Values:
                 return jax.vjp(wide.step, term)[1](term)[0] if transposed else wide.step(term)
 
             return solver.discounted_series(move, first, *wide.discount[:2], unit(accuracy.like)).astype(target.dtype)
@@ -185,8 +186,13 @@ def _implicit_derivative(primals: tuple[Equation, Accuracy], tangents: tuple[Equ
 
 
 def change_of(
-    equation: Equation, tangent: Equation, v: Array, best: Array, inverse: Callable[..., Array], live: Array = True
-) -> tuple[Array, Array]:
+    equation: Equation,
+    tangent: Equation,
+    v: Values,
+    best: Table,
+    inverse: Callable[..., Values],
+    live: StateMask | bool = True,
+) -> tuple[Table, Values]:
     """Returns dQ and dV by the implicit function theorem: dV = (I - gamma P)^-1 times the change of one backup.
 
     Args:
@@ -198,7 +204,7 @@ def change_of(
     def followed(equation: Equation) -> Equation:
         return equation._replace(policy=best) if equation.policy is None else equation
 
-    def one_backup(equation: Equation) -> tuple[Array, Array]:
+    def one_backup(equation: Equation) -> tuple[Table, Values]:
         q = equation.backup(v)
         return q, live * followed(equation).values(q)
 

@@ -5,8 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from jaxlrl.arguments import Array, numpy_for
+from jaxlrl.arguments import numpy_for
+from jaxlrl.arrays import ByStep, Index, Scalar, Table, Values
 
 
 def for_ever(reward: Any, gamma: Any) -> Any:
@@ -14,15 +16,15 @@ def for_ever(reward: Any, gamma: Any) -> Any:
     return reward / (1 - gamma)
 
 
-def steps_ahead(gamma: Array, horizon: int) -> Array:
+def steps_ahead(gamma: Scalar, horizon: int) -> Float[Array, " H"]:
     """Returns [H]: the value of earning 1 at each step from h to the end of an episode."""
     return jax.lax.scan(lambda later, _: (1 + gamma * later,) * 2, jnp.zeros_like(gamma), None, horizon, True)[1]
 
 
-def backward_induction(backup: Callable[[Array, Array], Array], last: Array, horizon: int) -> Array:
+def backward_induction(backup: Callable[[Values, Index], Table], last: Values, horizon: int) -> ByStep:
     """Returns Q as [H, S, A], where Q[h] = backup(V, h), with V [S] the maximum of Q[h + 1] or at the end `last`."""
 
-    def one_step_back(values: Array, step: Array) -> tuple[Array, Array]:
+    def one_step_back(values: Values, step: Index) -> tuple[Values, Table]:
         q = backup(values, step)
         return q.max(axis=1), q
 

@@ -5,14 +5,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import ByStep, Like, Table, Values
 from jaxlrl.dp import bellman
 from jaxlrl.dp.bellman import Equation, Solution
 from jaxlrl.dp.horizon import backward_induction, steps_ahead
 
 
-def solve(horizon: int, equation: Equation, like: Array) -> Solution:
+def solve(horizon: int, equation: Equation, like: Like) -> Solution:
     """Returns Q [H, S, A] and V [H, S] in the type of `like`. Tables that a caller has traced are widened first."""
     if equation.discount.doubt is None:
         return bellman.rounded(_induce(horizon, equation), like.dtype)
@@ -27,7 +28,7 @@ def _induce(horizon: int, equation: Equation) -> Solution:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _solve_traced(horizon: int, equation: Equation) -> tuple[Solution, Array]:
+def _solve_traced(horizon: int, equation: Equation) -> tuple[Solution, ByStep]:
     dtype = equation.reward.dtype
     with jax.enable_x64(True):
         solution = _induce(horizon, equation.wide())
@@ -39,8 +40,8 @@ def _derivative(horizon: int, primals: tuple[Equation], tangents: tuple[Equation
     """That of the values of the best policy, which float64 has chosen."""
     solution, best = _solve_traced(horizon, *primals)
 
-    def following_best(equation: Equation) -> tuple[Array, Array]:
-        def one_step_back(values: Array, policy: Array) -> tuple[Array, tuple[Array, Array]]:
+    def following_best(equation: Equation) -> tuple[ByStep, Float[Array, "H S"]]:
+        def one_step_back(values: Values, policy: Table) -> tuple[Values, tuple[Table, Values]]:
             q = equation.backup(values)
             values = (policy * q).sum(axis=1)
             return values, (q, values)

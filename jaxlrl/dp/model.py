@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlrl import arguments
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import BySlot, Mask, Number, Table, Values
 from jaxlrl.dp.support import Support
 
 
@@ -14,13 +14,13 @@ class Model(NamedTuple):
     """Transitions and mean rewards. Entries of unknown pairs are finite and mean nothing."""
 
     support: Support
-    probability: Array
+    probability: BySlot
     """[K, S, A]"""
-    reward: Array
+    reward: Table
     """[S, A]"""
-    known: Array
+    known: Mask
     """[S, A] mask"""
-    available: Array | None = None
+    available: Mask | None = None
     """[S, A] mask of the actions that the task allows, or None for all."""
 
     @staticmethod
@@ -45,11 +45,11 @@ class Model(NamedTuple):
         probability, rewards, known = map(jnp.asarray, (Support().compact(transitions), rewards, known))
         return Model(Support(), probability, rewards, known, mask)
 
-    def expect(self, values: Array) -> Array:
+    def expect(self, values: Values) -> Table:
         """Returns the expectation of `values` [S] over the next state, as [S, A]."""
         return self.support.expect(self.probability, values)
 
-    def backup(self, values: Array, gamma: Array) -> Array:
+    def backup(self, values: Values, gamma: Number) -> Table:
         """Returns R + gamma T.V, as [S, A]."""
         return self.reward + gamma * self.expect(values)
 

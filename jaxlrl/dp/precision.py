@@ -9,16 +9,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
-from jaxlrl.arguments import Array
+from jaxlrl import arguments
+from jaxlrl.arrays import AnyArray, Number
 
 
 class Discount(NamedTuple):
     """Gamma and 1 - gamma, rounded apart: in float32, 1 - gamma would keep few digits."""
 
-    gamma: Array
-    complement: Array
-    doubt: Array | None = None
+    gamma: arguments.Array
+    complement: arguments.Array
+    doubt: Number | None = None
     """The relative error of tables that have been through a caller's `jit`; None for tables as they were built."""
 
     def wide(self) -> "Discount":
@@ -38,7 +40,7 @@ def cast(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(lambda x: jnp.asarray(x, dtype) if jnp.result_type(x).kind == "f" else x, tree)
 
 
-def wide_distribution(chances: Array, axis: int) -> Array:
+def wide_distribution(chances: Float[AnyArray, "*shape"], axis: int) -> Float[Array, "*shape"]:
     """Returns rounded chances in float64, where they sum to 1 again. Rows of zeros stay so."""
     chances = jnp.asarray(chances, jnp.float64)
     total = chances.sum(axis=axis, keepdims=True)

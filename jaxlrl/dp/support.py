@@ -8,9 +8,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Integer, Shaped
 
-from jaxlrl import machine
-from jaxlrl.arguments import Array
+from jaxlrl import arguments, machine
+from jaxlrl.arrays import AnyArray, BySlot, Either, Index, Table, Values
 
 # The relative cost in a sweep of fetching a value through an index, and of a multiply-add. They pick the kind of list.
 _FETCH, _MULTIPLY = 6.0, 1.0
@@ -23,7 +24,7 @@ class Support(NamedTuple):
     whose slot k is state k.
     """
 
-    successor: Array | None = None
+    successor: Integer[AnyArray, "K S lists"] | None = None
 
     @staticmethod
     def covering(state: np.ndarray, action: np.ndarray, arrival: np.ndarray, shape: tuple[int, int]) -> "Support":
@@ -55,30 +56,30 @@ class Support(NamedTuple):
         """Returns K."""
         return states if self.successor is None else self.successor.shape[0]
 
-    def arrivals(self, states: int) -> Array:
+    def arrivals(self, states: int) -> arguments.Array:
         """Returns the state behind each slot, broadcastable to [K, S, A]."""
         return np.arange(states, dtype=np.uint32)[:, None, None] if self.successor is None else self.successor
 
-    def arrival(self, slot: Array, state: Array, action: Array) -> Array:
+    def arrival(self, slot: Index, state: Index, action: Index) -> Index:
         """Returns the state behind one slot of one pair."""
         if self.successor is None:
             return slot
         return self.successor[slot, state, action if self.successor.shape[2] > 1 else 0]
 
-    def spread(self, values: Array, state: Array | None = None) -> Array:
+    def spread(self, values: Values, state: Index | None = None) -> Float[Array, "K ..."]:
         """Returns `values` [S] at each slot: broadcastable to [K, S, A], or to [K, A] for one `state`."""
         if self.successor is None:
             return values[:, None, None] if state is None else values[:, None]
         index = self.successor if state is None else self.successor[:, state]
         return jnp.asarray(values).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    def expect(self, weights: Array, values: Array) -> Array:
+    def expect(self, weights: BySlot, values: Values) -> Table:
         """Returns the sum over s' of weights(s, a, s') values(s'), as [S, A]."""
         if self.successor is not None:
             return (weights * self.spread(values)).sum(axis=0)
         return jax.lax.platform_dependent(weights, values, cpu=_product_by_rows, default=_product)
 
-    def compact(self, dense: Array) -> Array:
+    def compact(self, dense: Shaped[Either, "*batch S A S"]) -> Shaped[Either, "*batch K S A"]:
         """Turns [..., S, A, S] into [..., K, S, A]."""
         if self.successor is None:
             return dense.swapaxes(-1, -2).swapaxes(-2, -3)
@@ -86,7 +87,7 @@ class Support(NamedTuple):
         index = np.arange(states * actions).reshape(states, actions) * states + self.successor
         return dense.reshape(*dense.shape[:-3], -1).take(index, axis=-1, mode="clip")
 
-    def expand(self, table: Array) -> Array:
+    def expand(self, table: Shaped[Either, "*batch K S A"]) -> Shaped[Either, "*batch S A S"]:
         """Turns [..., K, S, A] into [..., S, A, S], with zeros outside the lists."""
         if self.successor is None:
             return table.swapaxes(-3, -2).swapaxes(-2, -1)
@@ -111,7 +112,7 @@ class Support(NamedTuple):
         return np.where(keys[position] == wanted, position % slots, -1)
 
 
-def _product(weights: Array, values: Array) -> Array:
+def _product(weights: BySlot, values: Values) -> Table:
     if weights.dtype == np.float64:
         # A caller's `vmap` with float64 off would turn a float64 matrix product into a float32 one.
         return (weights * values[:, None, None]).sum(axis=0)
@@ -119,7 +120,7 @@ def _product(weights: Array, values: Array) -> Array:
     return jnp.tensordot(values, weights, 1, precision=jax.lax.Precision.HIGHEST)
 
 
-def _product_by_rows(weights: Array, values: Array) -> Array:
+def _product_by_rows(weights: BySlot, values: Values) -> Table:
     # Inside a loop, XLA's own CPU product can be 15 times slower than this.
     zeros = jnp.zeros(weights.shape[1:], jnp.result_type(weights, values))
     unroll = 8 if len(values) > 400 else 1

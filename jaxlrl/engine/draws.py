@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import UInt32
 
-from jaxlrl.arrays import Index, Scalar, Word
+from jaxlrl.arrays import AnyArray, Index, Scalar, Word
 from jaxlrl.dp.sampling import normal, threefry, uniform
 
 _LAST = 2**32 - 1  # A threshold that no draw reaches.
@@ -68,7 +69,7 @@ def thresholds(probability: np.ndarray) -> np.ndarray:
     return np.where(cumulative < cumulative[..., -1:], scaled, _LAST).astype(np.uint32)
 
 
-def pick(table: Word, row: tuple[Index, ...], draw: Word) -> Index:
+def pick(table: UInt32[AnyArray, "... outcomes"], row: tuple[Index, ...], draw: Word) -> Index:
     """Returns the outcome that the word `draw` selects from the thresholds `table[row]`."""
     outcomes, draw = table.shape[-1], _below_last(draw)
     if outcomes <= _COUNTED:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from jaxlrl.agents.changes import Put, changed
 from jaxlrl.agents.learning import AgentState, Learning
 from jaxlrl.agents.protocol import Experience, Step
-from jaxlrl.arrays import Flag, Index, Table
+from jaxlrl.arrays import AnyArray, Flag, Index, Table
 from jaxlrl.engine import schema
 from jaxlrl.engine.world import Optimum
 from jaxlrl.tables import forbid
@@ -73,7 +73,7 @@ def _measures(learning: Learning, state: AgentState) -> dict[str, Any]:
     return {"update_step": learning.setting.time, "pairs_known": experience.model.known.sum()} | own
 
 
-def audit(learning: Learning, state: AgentState, optimum: Optimum, terminal: Bool[Array, "S 1"]) -> Records:
+def audit(learning: Learning, state: AgentState, optimum: Optimum, terminal: Bool[AnyArray, "S 1"]) -> Records:
     """Compares the bound at its lowest, and the learner's last table, with Q* at the allowed pairs.
 
     Rounding alone is no violation, nor is a low entry in a terminal state, where nobody acts.

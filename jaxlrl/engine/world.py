@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, UInt32
 
 from jaxlrl import arguments
 from jaxlrl.agents.rows import greedy
-from jaxlrl.arguments import Array
-from jaxlrl.arrays import Flag, Index, Scalar
+from jaxlrl.arrays import AnyArray, ByTask, Flag, Index, Scalar
 from jaxlrl.dp.support import Support
 from jaxlrl.engine import draws
 from jaxlrl.planning import optimal_q_and_rounding
@@ -19,10 +19,10 @@ from jaxlrl.tasks import Tasks
 class Optimum(NamedTuple):
     """Q* of each task, and how far rounding alone can take a table from it. Each is [M, S, A]."""
 
-    q: Array
-    given_rounding: Array
+    q: ByTask
+    given_rounding: ByTask
     """For a table that is handed to the agent."""
-    learned_rounding: Array
+    learned_rounding: ByTask
     """For one that comes of backups."""
 
 
@@ -30,17 +30,17 @@ class World(NamedTuple):
     """M tasks over one support."""
 
     support: Support
-    thresholds: Array
+    thresholds: UInt32[AnyArray, "M S A choices"]
     """[M, S, A, K * J] for `draws.pick`, where J counts the rewards that one transition can pay."""
-    payoff: Array
+    payoff: Float[AnyArray, "M S A #choices"]
     """[M, S, A, K * J], or [M, S, A, 1] if no reward depends on the next state."""
-    start: Array
+    start: UInt32[AnyArray, "M ..."]
     """[M] states if each task has one start, else [M, S] thresholds."""
-    terminal: Array | None
+    terminal: Bool[AnyArray, "M S"] | None
     """[M, S] mask, or None if no task has a terminal state."""
-    allowed: Array | None
+    allowed: Bool[AnyArray, "M S A"] | None
     """[M, S, A] mask, or None if no task forbids an action."""
-    noise: Array | None
+    noise: Float[AnyArray, " M"] | None
     """[M] the deviation of Gaussian noise on rewards, or None if no task has any."""
     optimum: Optimum | None
     """None unless an oracle or the audit needs it."""

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Integer, Key
 
 from jaxlrl import arguments, planning
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import AnyArray, Index, Scalar, Table
 from jaxlrl.dp.support import Support
 from jaxlrl.jumpstart.belief import BeliefPolicy
 from jaxlrl.tasks import Tasks, as_pool
@@ -19,19 +20,19 @@ if TYPE_CHECKING:
 MAX_SAMPLES = 2**28
 
 
-def expected_value(policy: Any, tasks: Tasks) -> Array:
+def expected_value(policy: Any, tasks: Tasks) -> Scalar:
     """Returns Eq. 4 of the MaxQInit paper: the mean over tasks of the policy's value at the start."""
     policy, pool = _fixed(policy, tasks)
     values = planning.policy_evaluation(policy, pool).v
     return (values * (pool.probabilities[:, None] * pool.start)).sum()
 
 
-def cumulative_reward(policy: Any, tasks: Tasks, steps: int) -> Array:
+def cumulative_reward(policy: Any, tasks: Tasks, steps: int) -> Float[Array, " steps"]:
     """Returns [steps]: the exact expected sum of rewards, undiscounted, after 1, 2, ... steps."""
     policy, pool = _fixed(policy, tasks)
     steps, dtype = arguments.integer("steps", steps, 1, MAX_SAMPLES), arguments.float_type()
 
-    def compute() -> tuple[Array, Array]:
+    def compute() -> tuple[Float[Array, " steps"], int]:
         batch, support, _ = planning.problems(pool)
         return _curve(batch, support, pool.probabilities, policy, steps).astype(dtype), 0
 
@@ -51,7 +52,7 @@ def sampled_reward(policy: Any, tasks: Tasks, steps: int, seeds: int) -> "xr.Dat
     return xr.DataArray(rewards.cumsum(axis=1), coords, name="cumulative_reward")
 
 
-def _fixed(policy: Any, tasks: Tasks) -> tuple[Array, Tasks]:
+def _fixed(policy: Any, tasks: Tasks) -> tuple[Float[AnyArray, "S A"], Tasks]:
     if not isinstance(policy, BeliefPolicy):
         return planning.as_policy(policy, tasks), as_pool(tasks)
     if tasks is not policy.tasks:
@@ -60,8 +61,10 @@ def _fixed(policy: Any, tasks: Tasks) -> tuple[Array, Tasks]:
 
 
 @functools.partial(jax.jit, static_argnames="steps")
-def _curve(batch: planning.Problem, support: Support, chances: Array, policy: Array, steps: int) -> Array:
-    def one_more_step(totals: Array, _: None) -> tuple[Array, Array]:
+def _curve(
+    batch: planning.Problem, support: Support, chances: Float[Array, " M"], policy: Table, steps: int
+) -> Float[Array, " steps"]:
+    def one_more_step(totals: Float[Array, "M S"], _: None) -> tuple[Float[Array, "M S"], Scalar]:
         totals = (policy * (batch.reward + jax.vmap(support.expect)(batch.probability, totals))).sum(axis=-1)
         return totals, (chances[:, None] * batch.start * totals).sum()
 
@@ -69,17 +72,17 @@ def _curve(batch: planning.Problem, support: Support, chances: Array, policy: Ar
 
 
 @functools.partial(jax.jit, static_argnames="steps")
-def _episodes(pool: Tasks, policy: Array, seeds: Array, steps: int) -> Array:
-    def draw(key: Array, chances: Array) -> Array:
+def _episodes(pool: Tasks, policy: Table, seeds: Integer[Array, " B"], steps: int) -> Float[Array, "B steps"]:
+    def draw(key: Key[Array, ""], chances: Float[Array, " N"]) -> Index:
         return jax.random.choice(key, len(chances), p=chances)
 
     chance, paid = pool.choices()
 
-    def episode(seed: Array) -> Array:
+    def episode(seed: Index) -> Float[Array, " steps"]:
         for_task, for_start, for_steps = jax.random.split(jax.random.key(seed), 3)
         task = draw(for_task, pool.probabilities)
 
-        def step(state: Array, keys: Array) -> tuple[Array, Array]:
+        def step(state: Index, keys: Key[Array, " N"]) -> tuple[Index, Scalar]:
             action = draw(keys[0], policy[state])
             choice = draw(keys[1], chance[task, :, state, action])
             arrival = pool.support.arrival(choice // pool.num_prizes, state, action)

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from jaxlrl import arguments, planning
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import Index, Mask, Scalar, Table
 from jaxlrl.dp import solver
 from jaxlrl.dp.compilation import map_problems
 from jaxlrl.dp.precision import Discount
@@ -43,7 +44,9 @@ def optimized_policy(
     return max(candidates, key=lambda policy: float(expected_value(policy, pool)))
 
 
-def _ascend(logits: Array, shared: tuple[planning.Problem, Support, Array, Discount, Array, Array, Array]) -> Array:
+def _ascend(
+    logits: Table, shared: tuple[planning.Problem, Support, Float[Array, " M"], Discount, Mask, Scalar, Index]
+) -> Table:
     import optax
 
     batch, support, chances, (gamma, complement, _), allowed, rate, steps = shared
@@ -51,13 +54,13 @@ def _ascend(logits: Array, shared: tuple[planning.Problem, Support, Array, Disco
     probability, reward, start = (jnp.moveaxis(x, 0, -1) for x in (batch.probability, batch.reward, batch.start))
     expect = jax.vmap(support.expect, -1, -1)
 
-    def loss(logits: Array) -> Array:
+    def loss(logits: Table) -> Scalar:
         policy = jax.nn.softmax(logits, where=allowed)[..., None]
 
-        def move(values: Array) -> Array:
+        def move(values: Float[Array, "S M"]) -> Float[Array, "S M"]:
             return (policy * expect(probability, values)).sum(axis=1)
 
-        def inverse(step: Callable[[Array], Array]) -> Callable[..., Array]:
+        def inverse(step: Callable[[Float[Array, "S M"]], Float[Array, "S M"]]) -> Callable[..., Float[Array, "S M"]]:
             return lambda _, target: solver.discounted_series(step, target, gamma, complement, _GRADIENT_ACCURACY)
 
         solvers = inverse(move), inverse(lambda x: jax.vjp(move, x)[1](x)[0])
@@ -67,7 +70,7 @@ def _ascend(logits: Array, shared: tuple[planning.Problem, Support, Array, Disco
     # The tiny epsilon lets Adam follow the gradients at rarely visited states, which are tiny too.
     adam = optax.adam(optax.linear_schedule(rate, rate / 10, 1000), eps=1e-15)
 
-    def step(_: Array, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
+    def step(_: Index, carry: tuple[Table, optax.OptState]) -> tuple[Table, optax.OptState]:
         updates, state = adam.update(jax.grad(loss)(carry[0]), carry[1])
         return optax.apply_updates(carry[0], updates), state
 

@@ -4,9 +4,10 @@ import warnings
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Integer
 
 from jaxlrl import arguments
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import AnyArray, Like, StateMask, Table
 from jaxlrl.dp import bellman
 from jaxlrl.dp.precision import unit
 
@@ -15,14 +16,14 @@ class PrecisionWarning(UserWarning):
     """The working precision cannot tell actions apart that are not equally good."""
 
 
-def blurred_states(q: Array, like: Array) -> tuple[Array, Array]:
+def blurred_states(q: Table, like: Like) -> tuple[StateMask, StateMask]:
     """Returns two masks [S]: where actions differ in `q` but would not in the type of `like`, and where they would."""
     size, gap = jnp.abs(q.max(axis=1)), q.max(axis=1) - q.min(axis=1)
     clear = gap > jnp.maximum(max(2 * unit(like), bellman.TIE) * size, 1024 * float(jnp.finfo(like.dtype).tiny))
     return ~clear & (gap > bellman.TIE / 16 * size), clear
 
 
-def warn_of(blurred: Array) -> None:
+def warn_of(blurred: Integer[AnyArray, "..."]) -> None:
     if not arguments.is_traced(blurred) and (count := np.max(np.asarray(blurred))):
         remedy = "" if arguments.uses_float64() else 'turn on float64 with jax.config.update("jax_enable_x64", True), '
         warnings.warn(

@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Integer
 
 from jaxlrl import arguments
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import Flag, Floats, Index, Like, Scalar, Table, Values
 from jaxlrl.dp.bellman import Accuracy, Equation
 from jaxlrl.dp.compilation import map_problems
 from jaxlrl.dp.precision import Discount, cast, wide_distribution
@@ -19,7 +20,7 @@ from jaxlrl.planning.inputs import Problem, has_been_through_jax, problems
 from jaxlrl.tasks import Tasks, as_pool
 
 
-def optimal_return(mdp_or_tasks: MDP | Tasks, horizon: int, *, restart: bool = False) -> Array:
+def optimal_return(mdp_or_tasks: MDP | Tasks, horizon: int, *, restart: bool = False) -> Floats:
     """Returns the highest expected discounted return of an episode of `horizon` steps.
 
     With `restart`, reaching a terminal state leads back to the start, and the episode goes on.
@@ -32,7 +33,9 @@ def optimal_return(mdp_or_tasks: MDP | Tasks, horizon: int, *, restart: bool = F
     return returns[0] if isinstance(mdp_or_tasks, MDP) else returns
 
 
-def best_episodes(pool: Tasks, horizon: int, restart: bool, *, discounted: bool = True) -> tuple[Array, Array]:
+def best_episodes(
+    pool: Tasks, horizon: int, restart: bool, *, discounted: bool = True
+) -> tuple[Float[Array, " M"], Integer[Array, " M"]]:
     """Returns each task's best return, and its number of blurred states. One compiled program serves all options."""
     like = Accuracy.of(None).like
     with jax.enable_x64(True):
@@ -41,12 +44,14 @@ def best_episodes(pool: Tasks, horizon: int, restart: bool, *, discounted: bool 
         return map_problems(_backward_induction, batch, (support, discount, np.int32(horizon), np.bool_(restart), like))
 
 
-def _backward_induction(problem: Problem, shared: tuple[Support, Discount, Array, Array, Array]) -> tuple[Array, Array]:
+def _backward_induction(
+    problem: Problem, shared: tuple[Support, Discount, Index | int, Flag | bool, Like]
+) -> tuple[Scalar, Index]:
     """Also returns the number of blurred states, if an episode may start among them."""
     support, discount, horizon, restart, like = shared
     equation = Equation(support, problem.probability, problem.reward, None, discount)
 
-    def one_more_step(values: Array) -> Array:
+    def one_more_step(values: Values) -> Table:
         return equation.backup(jnp.where(problem.terminal, restart * (problem.start * values).sum(), values))
 
     step = jax.checkpoint(lambda _, values: one_more_step(values).max(axis=1))
@@ -56,12 +61,16 @@ def _backward_induction(problem: Problem, shared: tuple[Support, Discount, Array
     return best.astype(like.dtype), blurred.sum(dtype=np.int32) * (~clear & (problem.start > 0)).any()
 
 
-def _returns(horizon: int, restart: bool, like: Array, batch: Problem, support: Support, discount: Discount) -> Array:
+def _returns(
+    horizon: int, restart: bool, like: Like, batch: Problem, support: Support, discount: Discount
+) -> Float[Array, " M"]:
     return jax.vmap(lambda problem: _backward_induction(problem, (support, discount, horizon, restart, like))[0])(batch)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _wide_returns(horizon: int, restart: bool, batch: Problem, support: Support, discount: Discount) -> Array:
+def _wide_returns(
+    horizon: int, restart: bool, batch: Problem, support: Support, discount: Discount
+) -> Float[Array, " M"]:
     like = jnp.zeros((), batch.reward.dtype)
     with jax.enable_x64(True):
         batch = cast(batch, jnp.float64)._replace(probability=wide_distribution(batch.probability, 1))
@@ -69,7 +78,9 @@ def _wide_returns(horizon: int, restart: bool, batch: Problem, support: Support,
 
 
 @_wide_returns.defjvp
-def _derivative_of_returns(horizon: int, restart: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _derivative_of_returns(
+    horizon: int, restart: bool, primals: Any, tangents: Any
+) -> tuple[Float[Array, " M"], Float[Array, " M"]]:
     returns = _wide_returns(horizon, restart, *primals)
     return returns, jax.jvp(functools.partial(_returns, horizon, restart, returns), primals, tangents)[1]
 

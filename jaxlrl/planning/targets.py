@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlrl import arguments
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import Index, Like, Number, Scalar, Table
 from jaxlrl.dp import bellman
 from jaxlrl.dp.bellman import Accuracy, Equation
 from jaxlrl.dp.choices import Choices
@@ -71,7 +71,7 @@ def _gain(mdp: MDP) -> float:
     return best_gain_from(choices, np.asarray(mdp.start, np.float64), np.asarray(mdp.terminal))
 
 
-def _for_ever(problem: Problem, shared: tuple[Support, Discount, Accuracy, None]) -> tuple[Array, Array, Array]:
+def _for_ever(problem: Problem, shared: tuple[Support, Discount, Accuracy, None]) -> tuple[Table, Table, Table]:
     (support, discount, accuracy, _), wide = shared, jnp.zeros((), problem.reward.dtype)
     equation = Equation(support, problem.probability, problem.reward, None, discount)
     q = jnp.where(problem.terminal[:, None], 0, bellman.solve(equation, accuracy._replace(like=wide)).q)
@@ -79,11 +79,11 @@ def _for_ever(problem: Problem, shared: tuple[Support, Discount, Accuracy, None]
     return _with_rounding(q, along, discount.complement, accuracy.like)
 
 
-def _first_step(problem: Problem, shared: tuple[Support, Discount, Accuracy, Array]) -> tuple[Array, Array, Array]:
+def _first_step(problem: Problem, shared: tuple[Support, Discount, Accuracy, Index]) -> tuple[Table, Table, Table]:
     support, discount, accuracy, horizon = shared
     equation = Equation(support, problem.probability, problem.reward, None, discount)
 
-    def one_more_step(_: Array, later: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def one_more_step(_: Index, later: tuple[Table, Table, Scalar]) -> tuple[Table, Table, Scalar]:
         q, along, steps = later
         sizes = _along_best_path(equation, q).values(along)
         q = equation.backup(equation.values(q))
@@ -94,12 +94,12 @@ def _first_step(problem: Problem, shared: tuple[Support, Discount, Accuracy, Arr
     return _with_rounding(q, along, 1 / steps, accuracy.like)
 
 
-def _along_best_path(equation: Equation, q: Array) -> Equation:
+def _along_best_path(equation: Equation, q: Table) -> Equation:
     """Returns the equation whose values add up the sizes of `q` along its best actions."""
     return equation._replace(reward=jnp.abs(q), policy=bellman.even_mix(q, q.dtype))
 
 
-def _with_rounding(q: Array, along: Array, one_step: Array, like: Array) -> tuple[Array, Array, Array]:
+def _with_rounding(q: Table, along: Table, one_step: Number, like: Like) -> tuple[Table, Table, Table]:
     """`one_step` is the share of the sum `along` that falls to a single step."""
     lost = 2 * unit(like) * along
     own = 2 * unit(like) * jnp.abs(q) + one_step * lost

@@ -9,7 +9,7 @@ from jaxlrl.agents.parts import part
 from jaxlrl.agents.protocol import Experience
 from jaxlrl.agents.setting import Setting
 from jaxlrl.agents.transfer.sources import PriorRule, Sources
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import BySlot, Flag, Scalar, Table, Values
 from jaxlrl.dp.horizon import for_ever
 from jaxlrl.dp.model import Model
 from jaxlrl.dp.solver import greedy_fixed_point
@@ -20,16 +20,16 @@ _NOISE_WEIGHT = 6.0  # Where an outcome is a coin toss between Vmin and the high
 
 
 class Memory(NamedTuple):
-    probability: Array
+    probability: BySlot
     """[K, S, A] mean over the sources that know each pair."""
-    reward: Array
+    reward: Table
     """[S, A] likewise."""
-    count: Array
+    count: Any
     """[S, A] how many sources know each pair."""
-    lowest_q: Array
+    lowest_q: Table
     """[S, A] minimum of the sources' Q."""
     sources: Sources | None
-    estimate: Array | None
+    estimate: Table | None
     """[S, A] online estimate of the prior, for which alone the sources are kept."""
 
 
@@ -60,14 +60,14 @@ class Backup(PriorRule):
         online = (Sources.empty(setting.num_tasks - 1, setting), setting.table(0)) if self.online else (None, None)
         return Memory(probability, setting.table(0), setting.table(0), setting.table(jnp.inf), *online)
 
-    def bound(self, memory: Memory, setting: Setting) -> Array:
+    def bound(self, memory: Memory, setting: Setting) -> Table:
         return memory.lowest_q + for_ever(self.prior(memory.estimate, setting).max(), setting.gamma)
 
     def remember(self, memory: Memory, experience: Experience, setting: Setting) -> Memory:
         model, sources, estimate = experience.model, memory.sources, memory.estimate
         if sources is not None:
 
-            def gain(one: Model, other: Model, values: Array) -> Array:
+            def gain(one: Model, other: Model, values: Values) -> Table:
                 signed = one.backup(values, setting.gamma) - other.backup(values, setting.gamma)
                 return jnp.where(one.known & other.known, signed + 2 * self._slack(values, setting), jnp.inf)
 
@@ -79,14 +79,14 @@ class Backup(PriorRule):
         reward = memory.reward + share * (model.reward - memory.reward)
         return Memory(probability, reward, count, jnp.minimum(memory.lowest_q, experience.q), sources, estimate)
 
-    def begin(self, memory: Memory, setting: Setting) -> Array:
+    def begin(self, memory: Memory, setting: Setting) -> Values:
         """Returns [S]: the values from which the next solve starts."""
         return jnp.minimum(self.bound(memory, setting), setting.v_max).max(axis=1)
 
-    def active(self, memory: Memory, experience: Experience, setting: Setting) -> Array:
+    def active(self, memory: Memory, experience: Experience, setting: Setting) -> Flag:
         return (setting.finished > 0) & jnp.isfinite(self.prior(memory.estimate, setting).min())
 
-    def refine(self, memory: Memory, scratch: Array, experience: Experience, setting: Setting) -> tuple[Array, Array]:
+    def refine(self, memory: Memory, scratch: Values, experience: Experience, setting: Setting) -> tuple[Values, Table]:
         model, known = experience.model, experience.model.known
         gamma, count = setting.gamma, jnp.maximum(memory.count, 1)
         prior = jnp.where(memory.count > 0, self.prior(memory.estimate, setting), jnp.inf)
@@ -97,7 +97,7 @@ class Backup(PriorRule):
         ceiling = forbid(jnp.where(known, setting.v_max, experience.bound), setting.available)
         weight = jnp.where(known, 0, _NOISE_WEIGHT / jnp.sqrt(count * setting.n_known))
 
-        def backup(values: Array) -> Array:
+        def backup(values: Values) -> Table:
             # The variance is that of these very values: a goal that has just been found changes it at once.
             width, lowest = jnp.maximum(values.max() - setting.v_min, jnp.finfo(values.dtype).tiny), values.min()
             mean = merged.expect(values)
@@ -110,6 +110,6 @@ class Backup(PriorRule):
         )
         return q.max(axis=1), q
 
-    def _slack(self, values: Array, setting: Setting) -> Array:
+    def _slack(self, values: Values, setting: Setting) -> Scalar:
         """An error of epsilon in L1 norm moves an expectation by at most epsilon / 2 times its range."""
         return self.epsilon * (setting.r_max - setting.r_min + self.scale(setting).weights(values.max()) / 2)

@@ -1,28 +1,31 @@
 """The transfer rule of Lipschitz R-Max."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from jaxlrl import arguments
 from jaxlrl.agents.parts import checked, part, static
 from jaxlrl.agents.protocol import Experience
 from jaxlrl.agents.setting import Setting
 from jaxlrl.agents.transfer.sources import PriorRule, Sources
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import Flag, Index, Scalar, Table
 from jaxlrl.distances import equations
 from jaxlrl.dp.horizon import for_ever
 
 _ROUNDING = 1 + 1e-5  # The paper's prior 0.2 equals 2B on paper, and must do so in floating point.
 
+Starts: TypeAlias = Float[Array, "M directions S"]
+
 
 class Memory(NamedTuple):
     sources: Sources
-    lowest_q: Array
+    lowest_q: Table
     """[S, A] minimum of the sources' Q."""
-    estimate: Array | None
+    estimate: Table | None
     """[S, A] online estimate of the prior."""
 
 
@@ -53,7 +56,7 @@ class Lipschitz(PriorRule):
         estimate = setting.table(0) if self.online else None
         return Memory(Sources.empty(capacity, setting), setting.table(jnp.inf), estimate)
 
-    def bound(self, memory: Memory, setting: Setting) -> Array:
+    def bound(self, memory: Memory, setting: Setting) -> Table:
         return memory.lowest_q + self._cap(memory, setting)
 
     def remember(self, memory: Memory, experience: Experience, setting: Setting) -> Memory:
@@ -64,11 +67,11 @@ class Lipschitz(PriorRule):
         lowest_q = jnp.where(setting.finished < self._most(setting), jnp.minimum(lowest_q, experience.q), lowest_q)
         return Memory(sources.add(experience, setting), lowest_q, estimate)
 
-    def begin(self, memory: Memory, setting: Setting) -> Array:
+    def begin(self, memory: Memory, setting: Setting) -> Starts:
         """Returns [M, directions, S]: max over actions of each d, from which its next solve starts."""
         return jnp.full((len(memory.sources.q), 1 + self.per_pair, setting.num_states), self._cap(memory, setting))
 
-    def active(self, memory: Memory, experience: Experience, setting: Setting) -> Array:
+    def active(self, memory: Memory, experience: Experience, setting: Setting) -> Flag:
         prior, scale = self.prior(memory.estimate, setting), self.scale(setting)
         # No distance is below both 2B and half the range of rewards. Counting is quicker than finding the maximum in B.
         span = setting.r_max - setting.r_min
@@ -76,11 +79,11 @@ class Lipschitz(PriorRule):
         caps_all = not self.per_pair and (prior <= least * _ROUNDING).sum() > 0
         return (self._count(setting) > 0) & (prior.min() < scale.largest_distance) & jnp.logical_not(caps_all)
 
-    def refine(self, memory: Memory, scratch: Array, experience: Experience, setting: Setting) -> tuple[Array, Array]:
+    def refine(self, memory: Memory, scratch: Starts, experience: Experience, setting: Setting) -> tuple[Starts, Table]:
         model, values = experience.model, experience.v
         shared = self.scale(setting), self.limits(memory.estimate, setting)
 
-        def through_source(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        def through_source(i: Index, carry: tuple[Starts, Table]) -> tuple[Starts, Table]:
             starts, bound = carry
             source, q = memory.sources.get(i, setting)
             d = [equations.directed_bound(source, model, values, *shared, starts[i, 0])]
@@ -91,7 +94,7 @@ class Lipschitz(PriorRule):
 
         return jax.lax.fori_loop(jnp.uint32(0), self._count(setting), through_source, (scratch, experience.bound))
 
-    def diagnose(self, memory: Memory, experience: Experience, setting: Setting) -> dict[str, Array]:
+    def diagnose(self, memory: Memory, experience: Experience, setting: Setting) -> dict[str, Scalar]:
         """Returns the shares plotted in Figures 1d and 7, from the plain equations, as means over the sources.
 
         `bound_use` is the share of the pairs known in either task at which Eq. 9 is at most Vmax. `prior_use` is the
@@ -99,7 +102,7 @@ class Lipschitz(PriorRule):
         """
         model, limits, scale = experience.model, self.limits(memory.estimate, setting), self.scale(setting)
 
-        def add_shares(i: Array, totals: Array) -> Array:
+        def add_shares(i: Index, totals: Float[Array, " 2"]) -> Float[Array, " 2"]:
             source, q = memory.sources.get(i, setting)
             bound = equations.source_bound(model, experience.v, source, q, scale, limits)
             either = model.known | source.known
@@ -114,9 +117,9 @@ class Lipschitz(PriorRule):
     def _most(self, setting: Setting) -> int:
         return min(setting.num_tasks - 1, setting.num_tasks if self.max_sources is None else self.max_sources)
 
-    def _count(self, setting: Setting) -> Array:
+    def _count(self, setting: Setting) -> Index:
         return jnp.minimum(setting.finished, self._most(setting)).astype(jnp.uint32)
 
-    def _cap(self, memory: Memory, setting: Setting) -> Array:
+    def _cap(self, memory: Memory, setting: Setting) -> Scalar:
         prior = self.prior(memory.estimate, setting).max()
         return for_ever(jnp.minimum(prior, self.scale(setting).largest_distance), setting.gamma)

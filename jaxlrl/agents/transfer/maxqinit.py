@@ -9,8 +9,7 @@ from jaxlrl import arguments, theory
 from jaxlrl.agents.parts import checked, part
 from jaxlrl.agents.protocol import Experience
 from jaxlrl.agents.setting import Setting
-from jaxlrl.arguments import Array
-from jaxlrl.arrays import Flag
+from jaxlrl.arrays import Flag, Table
 from jaxlrl.sequences import TaskSequence
 
 
@@ -61,13 +60,13 @@ class MaxQInit:
         warmup = self.warmup_tasks or theory.maxqinit_tasks(rarest(self.p_min, tasks), self.delta)
         return dataclasses.replace(self, p_min=None, warmup_tasks=warmup)
 
-    def init(self, setting: Setting) -> Array:
+    def init(self, setting: Setting) -> Table:
         return setting.table(-jnp.inf)
 
-    def bound(self, memory: Array, setting: Setting) -> Array:
+    def bound(self, memory: Table, setting: Setting) -> Table:
         return jnp.where(warmed_up(self, setting), memory, setting.v_max)
 
-    def remember(self, memory: Array, experience: Experience, setting: Setting) -> Array:
+    def remember(self, memory: Table, experience: Experience, setting: Setting) -> Table:
         return jnp.maximum(memory, experience.q)
 
 
@@ -77,5 +76,5 @@ class SeenMaximum(MaxQInit):
 
     needs_optimal_q: ClassVar[bool] = True
 
-    def remember(self, memory: Array, experience: Experience, setting: Setting) -> Array:
+    def remember(self, memory: Table, experience: Experience, setting: Setting) -> Table:
         return jnp.maximum(memory, experience.optimal_q)

@@ -8,13 +8,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from jaxlrl import arguments, theory
 from jaxlrl.agents.parts import checked, part
 from jaxlrl.agents.protocol import Experience
 from jaxlrl.agents.setting import Setting
 from jaxlrl.agents.transfer.maxqinit import check_warmup, rarest, warmed_up
-from jaxlrl.arguments import Array
+from jaxlrl.arrays import ByTask, Index, Scalar, Table
 from jaxlrl.distances.bounds import prior
 from jaxlrl.distances.equations import Limits, Scale, either_allows
 from jaxlrl.dp.model import Model
@@ -27,11 +28,11 @@ _SHARE = 2.0**-7
 class Sources(NamedTuple):
     """The models and final tables of the first M tasks, behind a leading axis."""
 
-    probability: Array
-    reward: Array
-    known: Array
-    available: Array | None
-    q: Array
+    probability: Float[Array, "M K S A"]
+    reward: ByTask
+    known: Bool[Array, "M S A"]
+    available: Bool[Array, "M S A"] | None
+    q: ByTask
 
     @staticmethod
     def empty(capacity: int, setting: Setting) -> "Sources":
@@ -45,7 +46,7 @@ class Sources(NamedTuple):
         new = Sources(model.probability, model.reward, model.known, model.available, experience.q)
         return jax.tree.map(lambda old, x: old.at[setting.finished].set(x, mode="drop"), self, new)
 
-    def get(self, i: Array, setting: Setting) -> tuple[Model, Array]:
+    def get(self, i: Index, setting: Setting) -> tuple[Model, Table]:
         """Returns the model and the Q of one task."""
         *tables, q = jax.tree.map(lambda table: table[i], self)
         return Model(setting.support, *tables), q
@@ -103,27 +104,27 @@ class PriorRule:
     def scale(self, setting: Setting) -> Scale:
         return Scale(setting.gamma, self.epsilon, setting.r_min, setting.r_max)
 
-    def limits(self, estimate: Array, setting: Setting) -> Limits:
+    def limits(self, estimate: Table | None, setting: Setting) -> Limits:
         """Returns the prior in force, and the tolerance."""
         tol, share = (0.0, _SHARE) if self.tol is None else (self.tol, 0.0)
         return Limits(self.prior(estimate, setting), tol, share, setting.available)
 
-    def prior(self, estimate: Array, setting: Setting) -> Array:
+    def prior(self, estimate: Any, setting: Setting) -> Scalar | Table:
         """Returns the prior in force: the given one, or the estimate once it has started and where it is smaller."""
         if not self.online:
             return jnp.asarray(self.d_max)
         return jnp.minimum(self.d_max, jnp.where(warmed_up(self, setting), estimate, jnp.inf))
 
     def raise_estimate(
-        self, estimate: Array, sources: Sources, experience: Experience, setting: Setting, gap: Callable[..., Array]
-    ) -> Array:
+        self, estimate: Any, sources: Sources, experience: Experience, setting: Setting, gap: Callable[..., Table]
+    ) -> Table:
         """Returns the estimate after a task, given `gap(model, other, values of model)` for an ordered pair of tasks.
 
         A pair unknown in a warm-up task keeps its worst case. Later tasks explore less because they transfer, so they
         count only where both models are known; otherwise transfer would undo itself.
         """
 
-        def compare(i: Array, estimate: Array) -> Array:
+        def compare(i: Index, estimate: Table) -> Table:
             source, q = sources.get(i, setting)
             both = gap(experience.model, source, experience.v), gap(source, experience.model, q.max(axis=1))
             counts = ~warmed_up(self, setting) | (source.known & experience.model.known)

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxlrl import arguments
+from jaxlrl import arguments, arrays
 from jaxlrl.agents.parts import checked, part
 from jaxlrl.agents.protocol import Experience
 from jaxlrl.agents.setting import Setting
-from jaxlrl.arguments import Array
 from jaxlrl.jumpstart.fixed import mean_of
 from jaxlrl.planning import optimal_q_and_rounding, optimal_values
 from jaxlrl.tasks import Tasks, as_pool
@@ -18,7 +17,7 @@ class _Forgetful:
     def init(self, setting: Setting) -> None:
         return None
 
-    def bound(self, memory: None, setting: Setting) -> Array:
+    def bound(self, memory: None, setting: Setting) -> arrays.Table:
         return setting.table(setting.v_max)
 
     def remember(self, memory: None, experience: Experience, setting: Setting) -> None:
@@ -39,7 +38,7 @@ class Table(_Forgetful):
     def __post_init__(self) -> None:
         checked(self, q=arguments.rewards("q", self.q))
 
-    def bound(self, memory: None, setting: Setting) -> Array:
+    def bound(self, memory: None, setting: Setting) -> arrays.Table:
         if self.q.shape not in ((), setting.shape):
             raise ValueError(f"the table q has shape {self.q.shape}, but the tasks have (S, A) = {setting.shape}")
         return setting.table(self.q)
