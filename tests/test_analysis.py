@@ -40,6 +40,12 @@ def test_one_seed_has_means_and_no_interval(results, seed):
     assert analysis.ratio(results.isel(seed=seed), "A")["mean"].notnull().all()
 
 
+def test_a_gap_is_never_averaged_away(results):
+    results["regret"][0, 3, 1, 7] = np.nan
+    assert np.argwhere(analysis.per_seed(results, "regret").isnull().values).tolist() == [[0, 3]]
+    assert analysis.summary(results)["regret"].isna().tolist() == [True, False]
+
+
 def test_wrong_names_are_named(results):
     with pytest.raises(ValueError, match="did you mean 'regret'"):
         analysis.per_seed(results, "regrets")

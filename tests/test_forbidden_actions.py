@@ -126,6 +126,14 @@ def test_transfer_works_as_if_the_actions_were_not_there():
         assert np.allclose(plain[name], padded[name], atol=1e-3), name
 
 
+@pytest.mark.parametrize("reward", [0.5, -0.5])
+def test_a_rule_remembers_a_forbidden_action_at_its_states_value(reward):
+    mdps = [MDP.from_arrays(np.ones((1, 2, 1)), [[reward, other]]) for other in (-np.inf, reward)]
+    agent = agents.maxqinit(warmup_tasks=1, n_known=1, tol=1e-5)
+    inside = lrl.Inspector(agent, Tasks.from_mdps(mdps, reward_bounds=(-1, 1)), order=[0, 1], episodes=1, horizon=2)
+    assert np.allclose(inside.go_to(2).bound, 10 * reward, atol=1e-3)
+
+
 @for_many_seeds(12)
 def test_distances_bound_the_values(seed):
     rng = np.random.default_rng(seed)

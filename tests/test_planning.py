@@ -88,6 +88,11 @@ def test_optimal_return_with_restarts():
     assert lrl.optimal_return(line(2), 5, restart=True) == pytest.approx(0.95 + 0.95**3)
 
 
+def test_a_restart_draws_its_state_anew():
+    mdp = MDP.from_arrays(np.eye(3)[[[2], [2], [2]]], [[1], [0], [0]], 0.5, [0.75, 0.25, 0], terminal=[0, 0, 1])
+    assert lrl.optimal_return(mdp, 3, restart=True) == pytest.approx(0.75 * (1 + 0.5 + 0.25))
+
+
 def solve(transitions, rewards):
     return value_iteration(MDP.from_arrays(transitions, rewards, gamma=0.99), 1e-3).v
 

@@ -224,6 +224,11 @@ def test_long_horizons_keep_their_digits_or_are_refused():
         lrl.value_iteration(envs.grid(100, 100), horizon=10**9)
 
 
+def test_the_error_over_a_horizon_covers_the_rounding_of_all_its_steps(float64):
+    _, v, error = lrl.value_iteration(MDP.from_arrays([[[1]]], [[0.1]], 1), horizon=10**4)
+    assert abs(v[0, 0] - 1000) <= error < 1e-7
+
+
 @pytest.mark.parametrize(
     "use",
     [

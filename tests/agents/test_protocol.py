@@ -231,10 +231,10 @@ def test_an_agent_that_needs_a_discount_says_so(agent):
 
 @part
 class Falling(transfer.Vmax):
-    """Lowers the bound on the unknown pairs, once one pair is known."""
+    """Lowers the bound on the unknown pairs, once the first pair is known."""
 
     def refine(self, memory, scratch, experience, setting):
-        return scratch, setting.table(jnp.where(experience.model.known.any(), 3.0, 10.0))
+        return scratch, setting.table(jnp.where(experience.model.known[0, 0], 3.0, 10.0))
 
 
 def test_a_lowered_bound_reaches_a_learner_that_has_no_tighten():
@@ -288,6 +288,13 @@ def test_a_learner_over_the_horizon_is_audited_against_that_horizon():
     named = {"MaxQInit": transfer.MaxQInit(warmup_tasks=1), "zero": transfer.Zero()}
     results = lrl.sweep(agents.ucbvi(0.1), pool, {"transfer": named}, num_tasks=2, episodes=200, horizon=7, audit=True)
     assert results["violation_rate"].sel(task=2).values.ravel().tolist() == [0, 1]
+
+
+def test_that_audit_allows_for_the_costs_beyond_the_horizon():
+    # Q* is -2. Of that, -1.5 falls within the episode.
+    mdp, tables = MDP.from_arrays([[[1]]], [[-1]], gamma=0.5), {"q": [-2, -2.25]}
+    results = lrl.sweep(agents.ucbvi(transfer=transfer.Table(0)), mdp, tables, episodes=1, horizon=2, audit=True)
+    assert results["violation_depth"].values.ravel().tolist() == [0, 0.25]
 
 
 @part

@@ -62,6 +62,15 @@ def test_psrl_draws_rows_with_the_dirichlets_means_and_variances(concentration, 
         assert own.var(axis=0)[~seen].mean() == pytest.approx(exact.var()[~seen].mean(), rel=0.15)
 
 
+def test_psrl_draws_rewards_around_the_middle_of_their_range():
+    arms = Tasks.from_mdps([MDP.from_arrays(np.ones((1, 1000, 1)), np.full((1, 1000), 0.5))], reward_bounds=(-3, 1))
+    drawn = lrl.Inspector(agents.psrl(reward_scale=0.25), arms, episodes=1, horizon=1).q.ravel()
+    assert stats.kstest(drawn, stats.norm(-1, 1).cdf).pvalue > 0.002
+    inside = lrl.Inspector(agents.psrl(reward_scale=0), arms, episodes=3, horizon=1)
+    inside.step(0)
+    assert inside.q[0, :2].tolist() == [(0.5 - 1) / 2, -1]
+
+
 def test_storing_a_pool_densely_changes_nothing():
     listed, dense = Tasks.from_mdps([GRID]), Tasks.from_mdps([GRID.on(Support())])
     assert listed.support.successor is not None

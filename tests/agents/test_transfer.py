@@ -71,6 +71,24 @@ def test_only_the_first_sources_count():
         assert inside.go_to(3).bound == pytest.approx(expected, abs=0.02)
 
 
+def test_the_backup_bound_allows_for_the_error_of_a_model():
+    pool = lrl.Tasks.from_mdps([lrl.MDP.from_arrays(np.ones((1, 2, 1)), [[0.5, 0.2]])], reward_bounds=(0, 1))
+    agent = agents.backup_rmax(0.1, 0.01, n_known=1, tol=1e-5)
+    inside = lrl.Inspector(agent, pool, num_tasks=2, episodes=1, horizon=5).go_to(2)
+    inside.step(0)
+    # R' + gamma V + p + epsilon (1 + gamma W / 2), where W is 5 now and was 6 before the step.
+    low, high = (0.2 + 0.9 * 5 + 0.1 + 0.01 * (1 + 0.9 * width / 2) for width in (5, 6))
+    assert low - 1e-4 < inside.bound[0, 1] < high + 1e-4
+
+
+def test_rounding_never_takes_the_oracle_below_the_optimum():
+    pool = similar_tasks(np.random.default_rng(0), 1, signed=True)
+    agent = agents.q_learning(transfer=transfer.SeenMaximum(warmup_tasks=1))
+    bound = lrl.Inspector(agent, pool, num_tasks=2, episodes=1, horizon=1).go_to(2).bound
+    above = np.float64(bound) - equations.optimal_q(pool[0].transitions, pool[0].rewards, 0.9)
+    assert 0 <= above.min() <= above.max() < 1e-4
+
+
 def test_online_estimates_transfer_with_no_prior():
     named = {
         "RMax": agents.rmax(),

@@ -26,6 +26,11 @@ def test_returns_of_one_state():
     assert [results[name].values.tolist() for name in ("discounted_return", "reward")] == [[1.75] * 2, [3] * 2]
 
 
+def test_a_long_episode_leaves_its_first_reward_undiscounted():
+    results = run(agents.q_learning(), lrl.MDP.from_arrays([[[1]]], [[1]], gamma=0.5), episodes=2, horizon=1000)
+    assert np.allclose(results["discounted_return"], 2)
+
+
 @pytest.mark.parametrize(("restart", "reward"), [(False, 1), (True, 3)])
 def test_an_episode_ends_or_restarts_at_the_goal(restart, reward):
     last = run(agents.rmax(1), line(2), episodes=30, horizon=7, restart=restart).isel(episode=-1)

@@ -58,6 +58,11 @@ def test_the_action_prior_splits_ties():
     assert jumpstart.action_prior(pool).tolist() == [[0.25, 0.25, 0.5]]
 
 
+def test_the_action_prior_weighs_tasks_by_their_chances():
+    mdps = [MDP.from_arrays(np.ones((1, 2, 1)), [paid], gamma=0) for paid in ([1, 0], [0, 1])]
+    assert np.allclose(jumpstart.action_prior(Tasks.from_mdps(mdps, [0.8, 0.2])), [[0.8, 0.2]])
+
+
 def test_the_belief_policy_on_a_line():
     policy = jumpstart.belief_policy(LINE)
     assert policy.value == pytest.approx(0.754896, abs=1e-6)
