@@ -11,7 +11,7 @@ from jaxlrl.agents import Agent
 from jaxlrl.execution import sizing
 from jaxlrl.execution.runner import runner
 from jaxlrl.experiment.definition import Experiment, define, parse_seeds
-from jaxlrl.sequences import renewed
+from jaxlrl.sequences import TaskSequence
 
 
 def run(
@@ -71,7 +71,7 @@ def run(
     """
     experiment = define(
         agents,
-        tasks if out is None and client is None else renewed(tasks),
+        tasks.renewed() if isinstance(tasks, TaskSequence) and (out is not None or client is not None) else tasks,
         episodes=episodes,
         horizon=horizon,
         num_tasks=num_tasks,

@@ -114,7 +114,7 @@ def _check_learner(learning: Learning) -> dict[str, Any]:
     if not hasattr(action, "dtype") or action.shape != () or action.dtype.kind not in "iu":
         raise CheckError(f"{name}.act must return one whole number, but returned {_kind(action)}")
     no, model = jnp.bool_(False), learning.planning_model(held)
-    step = Step(zero, zero, setting.r_max, zero, no, zero + 1, no, jnp.int32(1) if can.needs_counts else None)
+    step = Step(zero, zero, setting.r_max, zero, no, zero + 1, no, jnp.int32(1) if can.needs_counts else None, zero)
     _check_changes(own, "observe", state, step, setting)
     if isinstance(own, Episodic):
         _check_changes(own, "begin_episode", state, model, setting)

@@ -11,7 +11,7 @@ from jaxlrl import arguments
 from jaxlrl.agents import Agent, Step
 from jaxlrl.agents.changes import apply
 from jaxlrl.arrays import Flag, Index
-from jaxlrl.dp.compilation import compiled, default_devices
+from jaxlrl.compilation import compiled, default_devices, program_digest
 from jaxlrl.dp.model import Model
 from jaxlrl.dp.solver import when
 from jaxlrl.engine.events import OneRun
@@ -20,7 +20,6 @@ from jaxlrl.engine.rollout import Rollout, RunState
 from jaxlrl.engine.world import World
 from jaxlrl.experiment.definition import define, parse_seeds
 from jaxlrl.mdp import MDP
-from jaxlrl.sequences import tasks_of
 
 
 class Inspector:
@@ -45,7 +44,7 @@ class Inspector:
         sizes: dict[str, Any] = {"episodes": episodes, "horizon": horizon, "num_tasks": num_tasks, "order": order}
         experiment = define(agent, tasks, **sizes, restart=restart, continuing=continuing, trajectory=True)
         (group,), (tasks,), seeds = experiment.groups, experiment.variants, parse_seeds([seed])[0]
-        self._pool = tasks_of(tasks, int(seeds[0]), group.sizes.num_tasks)
+        self._pool = tasks.for_seed(int(seeds[0]), group.sizes.num_tasks)
         order = np.arange(len(self._pool))[None] if group.drawn else experiment.picks(self._pool, seeds)
         self._schedule, self._world = group.schedule, group.world_of([self._pool])
         self._job = jax.tree.map(lambda stacked: stacked[0], group.jobs(np.zeros(1, int), seeds, order))
@@ -53,6 +52,10 @@ class Inspector:
         """The number of the current task, from 1."""
         self._memory = self._call(_first_memory, None)
         self._run: RunState = self._call(_begin, self._memory)
+        # Traced now, a user's parts are those of this moment, whenever they come to be compiled.
+        later: dict[Any, Any] = {_advance: (np.zeros(2, np.uint32), np.int32(0)), _end: (), _model: ()}
+        for method, rest in later.items() if self._schedule.code else ():
+            program_digest(*self._program(method, self._memory, self._run, *rest))
 
     def step(self, action: int | None = None) -> Step:
         """Takes one step, with the agent's action or the given one, and returns it."""
@@ -65,7 +68,7 @@ class Inspector:
         self._advance(self._schedule.episodes, self.steps + 1, forced)
         state, taken, reward, arrival = (self.trajectory[name][at].item() for name in Step._fields[:4])
         ends = bool(self.mdp.terminal[arrival]), self.steps, self.episode > at[0]
-        return Step._make((state, taken, reward, arrival, *ends, None))
+        return Step._make((state, taken, reward, arrival, *ends, None, self.state))
 
     def go_to(self, task: int | None = None, episode: int = 0) -> Self:
         """Runs on until `episode` episodes of `task` (by default the current one) are over."""
@@ -162,8 +165,12 @@ class Inspector:
         )
 
     def _call(self, method: Callable[..., Any], *args: Any) -> Any:
+        program = self._program(method, *args)
+        return compiled(*program)(*program[2])
+
+    def _program(self, method: Callable[..., Any], *args: Any) -> tuple[Any, Any, tuple[Any, ...], Any]:
         args = (self._world, self._job, np.uint32(self.task - 1), *args)
-        return compiled(_on_rollout, (self._schedule, method), args, default_devices()[0])(*args)
+        return _on_rollout, (self._schedule, method), args, default_devices()[0]
 
 
 def _on_rollout(

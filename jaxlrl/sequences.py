@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from jaxlrl.tasks import Tasks, as_pool, check_alike
 _SMALL_DENSE = 2**16  # Up to this many numbers in a dense table, lists of a seed's own are not worth a call of its own.
 
 
+@runtime_checkable
 class TaskSequence(Protocol):
     """What is known of a lifetime's tasks before it begins. A part's `prepare` gets one."""
 
@@ -29,7 +30,13 @@ class TaskSequence(Protocol):
 
     @property
     def pool(self) -> Tasks | None:
-        """The finite pool from which every seed picks its tasks. Without one, see `tasks_of`."""
+        """The finite pool from which every seed picks its tasks. None if each seed has tasks of its own."""
+
+    def for_seed(self, seed: int, count: int) -> Tasks:
+        """Returns the tasks that a lifetime of `count` can meet: the pool, or the seed's own in their order."""
+
+    def renewed(self) -> "TaskSequence":
+        """Returns the sequence with its example drawn again, since what a sampler reads may have changed."""
 
 
 class _Drawn(abc.ABC):
@@ -38,6 +45,12 @@ class _Drawn(abc.ABC):
     reward_bounds: tuple[float, float]
     same_successors: bool
     pool = None
+
+    def for_seed(self, seed: int, count: int) -> Tasks:
+        return self.draw(seed, count)
+
+    def renewed(self: Any) -> TaskSequence:
+        return dataclasses.replace(self)
 
     @abc.abstractmethod
     def _tasks(self, generators: Iterable[np.random.Generator]) -> Iterator[MDP]:
@@ -142,14 +155,4 @@ class DriftingTasks(_Drawn):
 
 def as_sequence(tasks: Any) -> TaskSequence:
     """Returns a sequence of tasks as it is, and an MDP as a pool of one."""
-    return tasks if hasattr(tasks, "pool") else as_pool(tasks)
-
-
-def tasks_of(tasks: Any, seed: int, count: int) -> Tasks:
-    """Returns the pool or, where there is none, the seed's own first `count` tasks from the sequence's `draw`."""
-    return tasks.draw(seed, count) if tasks.pool is None else tasks.pool
-
-
-def renewed(tasks: Any) -> Any:
-    """Returns drawn tasks with their example drawn again, since what a sampler reads may have changed."""
-    return dataclasses.replace(tasks) if isinstance(tasks, FreshTasks | DriftingTasks) else tasks
+    return tasks if isinstance(tasks, TaskSequence) else as_pool(tasks)

@@ -160,10 +160,10 @@ class Tables:
 
     @property
     def reward_bounds(self) -> tuple[Any, Any]:
-        """[0, 1] if all rewards lie there, else the smallest interval that holds them and 0."""
+        """[0, 1] if all rewards lie there and one is at least 0.1, else the least interval that holds them and 0."""
         numpy = arguments.numpy_for(self.paid)
         low, high = numpy.minimum(self.paid.min(), 0), numpy.maximum(self.paid.max(), 0)
-        return low, numpy.where((low == 0) & (high <= 1), 1.0, high)[()]
+        return low, numpy.where((low == 0) & (high <= 1) & ((high >= 0.1) | (high == 0)), 1.0, high)[()]
 
     @property
     def value_bounds(self) -> tuple[Any, Any]:

@@ -55,7 +55,7 @@ class Tasks(Tables):
 
     @property
     def reward_bounds(self) -> tuple[Any, Any]:
-        """The given bounds; else [0, 1] if all rewards lie there; else the smallest interval with them and 0."""
+        """The given bounds, or those that an MDP with all these rewards would have."""
         return self.given_bounds or super().reward_bounds
 
     @property
@@ -64,6 +64,14 @@ class Tasks(Tables):
         return self
 
     example = pool
+
+    def for_seed(self, seed: int, count: int) -> "Tasks":
+        """Every seed picks from the whole pool."""
+        return self
+
+    def renewed(self) -> "Tasks":
+        """A pool never changes."""
+        return self
 
     def __len__(self) -> int:
         return len(self.probability)

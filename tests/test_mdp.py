@@ -91,7 +91,9 @@ def test_unlike_tasks_are_named():
         Tasks.from_mdps([one, one], [0.5, 0.4])
 
 
-@pytest.mark.parametrize(("reward", "bounds"), [(0.3, (0, 1)), (4, (0, 4)), (-1, (-1, 0))])
+@pytest.mark.parametrize(
+    ("reward", "bounds"), [(0.3, (0, 1)), (0, (0, 1)), (0.001, (0, 0.001)), (4, (0, 4)), (-1, (-1, 0))]
+)
 def test_reward_bounds(reward, bounds):
     assert MDP.from_arrays(T, reward * R).reward_bounds == bounds
 

@@ -29,7 +29,7 @@ def final_share(agent, tasks, episodes, horizon):
         (corner(30), 2000, 240),
         (corner(50), 4000, 200),
         (corner(5, 0.001), 200, 20),
-        (corner(5, 1e-12), 200, 20),
+        (Tasks.from_mdps([corner(5, 1e-12)], reward_bounds=(0, 1)), 200, 20),
         (corner(5, 1e12), 200, 20),
         (corner(5, gamma=0.999), 200, 20),
     ],
@@ -49,6 +49,12 @@ def test_rmax_finds_a_far_goal_where_every_step_costs(cost):
 @pytest.mark.parametrize("mdp", [line(29, 30, gamma=0.7), corner(3, 1e-5)])
 def test_default_delayed_q_finds_small_values(mdp):
     assert final_share(agents.delayed_q(1), mdp, 3000, 60) == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("make", [agents.ucbvi, agents.mbie_eb, agents.q_ucb, agents.q_learning])
+def test_small_rewards_do_not_drown_in_the_assumed_range(make):
+    plain, small = (final_share(make(), corner(3, reward), 3000, 6) for reward in (1.0, 2.0**-10))
+    assert plain == small > 0.8
 
 
 def test_transfer_reaches_a_far_goal_at_once():

@@ -5,8 +5,8 @@ import pytest
 from scipy.optimize import linprog
 
 import jaxlrl as lrl
-from jaxlrl import MDP, Tasks, envs, planning
-from jaxlrl.dp import compilation, gain
+from jaxlrl import MDP, Tasks, compilation, envs, planning
+from jaxlrl.dp import gain
 from jaxlrl.tasks import as_pool
 from tests.cases import similar_tasks, sparse_arrays
 

@@ -1,4 +1,4 @@
-"""What an agent's parts need and can do, read off their optional members in this one place."""
+"""What an agent's parts need and can do, read off their optional members. `Minimum` stands for all the rules."""
 
 import inspect
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from jaxlrl.agents import parts
-from jaxlrl.agents.protocol import Bound, Episodic, Planner, Refining, State
+from jaxlrl.agents.protocol import Bound, Episodic, Planner, State
 from jaxlrl.agents.transfer import Minimum
 from jaxlrl.dp.model import Model
 
@@ -33,8 +33,8 @@ class Abilities(NamedTuple):
 
     @staticmethod
     def of(learner: Any, transfer: Any) -> "Abilities":
-        rules, everything = Minimum((transfer,)).rules, [*parts.walk(learner), *parts.walk(transfer)]
-        refines, own = any(isinstance(rule, Refining) for rule in rules), list(parts.walk(learner))
+        rules, everything = Minimum((transfer,)), [*parts.walk(learner), *parts.walk(transfer)]
+        refines, own = rules.any_refines, list(parts.walk(learner))
         needs_model = refines or bool(having("needs_model", everything))
         draw_onwards = list(inspect.signature(learner.act).parameters.values())[2:]
         return Abilities(
@@ -48,7 +48,7 @@ class Abilities(NamedTuple):
             needs_model and hasattr(learner, "replan"),
             isinstance(learner, Episodic),
             refines,
-            bool(having("withdraws", rules)),
+            rules.any_withdraws,
             getattr(learner, "takes", ()),
             getattr(learner, "tighten", _tighten),
             getattr(learner, "loosen", _loosen),

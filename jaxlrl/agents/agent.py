@@ -11,7 +11,7 @@ from jaxlrl.agents.parts import checked, derived, part
 from jaxlrl.agents.protocol import Learner, Planner, Refining, Transfer, methods
 from jaxlrl.agents.transfer import Minimum, Vmax
 from jaxlrl.dp import sums
-from jaxlrl.dp.horizon import value_bound
+from jaxlrl.dp.horizon import value_of_earning
 from jaxlrl.sequences import TaskSequence
 
 ROLES = ("learner", "transfer")
@@ -47,7 +47,7 @@ class Agent:
             _check_methods("planner", self.learner, Planner)
         for rule in Minimum((self.transfer,)).rules:
             _check_methods("transfer rule", rule, Transfer)
-            if having("withdraws", [rule]):
+            if Minimum((rule,)).any_withdraws:
                 _check_methods("rule that withdraws its bound", rule, Refining)
 
     @property
@@ -88,7 +88,7 @@ class Agent:
                 f"{type(needing[0]).__name__} needs a discount, but gamma is 1; use a lower gamma, {others}"
             )
         ready = parts.rebuild(self, lambda inner: inner.prepare(tasks) if hasattr(inner, "prepare") else inner)
-        v_max = value_bound(tasks.reward_bounds[1], gamma, horizon) if self.v_max is None else self.v_max
+        v_max = value_of_earning(tasks.reward_bounds[1], gamma, horizon) if self.v_max is None else self.v_max
         long_sums = self.n_known > sums.FEW_TERMS
         return dataclasses.replace(ready, transfer=Minimum((ready.transfer,)), v_max=v_max, long_sums=long_sums)
 

@@ -22,6 +22,7 @@ class Counts(NamedTuple):
         reward_sum: [S, A] what it paid in all.
         arrivals: [K, S, A] how often it led to each place in its list of successors; see `transitions`.
         terminal: [S] mask of the terminal states met. Nobody acts there, so they have no visits.
+        restarts: [S] how often an episode went on in each state after a terminal one.
         support: the lists of successors.
         available: [S, A] mask of the task's actions, or None for all.
     """
@@ -30,13 +31,14 @@ class Counts(NamedTuple):
     reward_sum: Table
     arrivals: Real[Array, "K S A"]
     terminal: StateMask
+    restarts: Real[Array, " S"]
     support: Support
     available: Mask | None
 
     @staticmethod
     def empty(setting: Setting) -> "Counts":
         """Returns the counts before the first step, as a rule's first memory."""
-        return Tally.empty(setting, jnp.dtype(jnp.int32), long_sums=False).counts(None, setting)
+        return Tally.empty(setting, jnp.dtype(jnp.int32), long_sums=False).counts(None, None, setting)
 
     @property
     def transitions(self) -> Float[Array, "S A S"]:
@@ -67,9 +69,10 @@ class Tally(NamedTuple):
             jnp.zeros(setting.shape, jnp.int32), setting.table(0), slots, setting.table(0) if long_sums else None
         )
 
-    def counts(self, terminal: StateMask | None, setting: Setting) -> Counts:
+    def counts(self, terminal: StateMask | None, restarts: Array | None, setting: Setting) -> Counts:
         terminal = jnp.zeros(setting.num_states, bool) if terminal is None else terminal
-        return Counts(self.visits, self.reward, self.arrivals, terminal, setting.support, setting.available)
+        restarts = jnp.zeros(setting.num_states, jnp.int32) if restarts is None else restarts
+        return Counts(self.visits, self.reward, self.arrivals, terminal, restarts, setting.support, setting.available)
 
     def observe(self, step: Step, slot: Index, limit: Index | None = None) -> tuple[tuple[Put | None, ...], Index]:
         """Returns the changes from one step, and its pair's visits. Samples past the `limit` are not summed."""

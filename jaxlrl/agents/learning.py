@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Integer
 
 from jaxlrl.agents.agent import Agent
 from jaxlrl.agents.changes import Put, apply, changed, fitted
@@ -15,7 +16,7 @@ from jaxlrl.agents.frozen import Frozen
 from jaxlrl.agents.protocol import Bound, Experience, State, Step
 from jaxlrl.agents.setting import OCCASIONS, Setting
 from jaxlrl.arrays import ByStep, Flag, Index, Scalar, StateMask, Table
-from jaxlrl.dp.horizon import value_bound
+from jaxlrl.dp.horizon import value_of_earning
 from jaxlrl.dp.solver import when
 from jaxlrl.tables import forbid
 
@@ -45,6 +46,7 @@ class AgentState(NamedTuple):
     running: Tally | None = None
     terminal: StateMask | None = None
     """The terminal states met."""
+    restarts: Integer[Array, " S"] | None = None
     scratch: Any = None
     given: Any = None
     withdrawal: Withdrawal | None = None
@@ -76,12 +78,14 @@ class Learning:
     def blank(self, *, keep_model: bool, has_terminal: bool) -> AgentState:
         """Returns the state before any part has been called: nothing is seen, and the bound is Vmax."""
         can, setting = self.agent.abilities, self.setting
+        counts_restarts = has_terminal and setting.restart and can.needs_counts
         state = AgentState(
             {},
             setting.table(setting.v_max),
             frozen=Frozen.empty(setting, self.agent.long_sums) if keep_model or can.needs_model else None,
             running=Tally.empty(setting, jnp.dtype(jnp.int32), long_sums=True) if can.needs_counts else None,
             terminal=jnp.zeros(setting.num_states, bool) if has_terminal else None,
+            restarts=jnp.zeros(setting.num_states, jnp.int32) if counts_restarts else None,
             sweeps=jnp.uint32(0) if can.plans else None,
         )
         state = self._with_bound(state, self._capped(state.bound, setting.v_max))
@@ -103,10 +107,10 @@ class Learning:
         told = [self._told(Occasion.ACT, state)] * self.agent.abilities.acts_on_setting
         return self.agent.learner.act(state.learner, at, draw, *told)
 
-    def observe(self, state: AgentState, step: Step, slot: Index) -> tuple[Any, Event, Flag]:
-        """Returns the changes from one step, what it taught, and whether the agent must stop to handle that."""
+    def observe(self, state: AgentState, step: Step, slot: Index) -> tuple[Any, Event]:
+        """Returns the changes from one step, and what it taught."""
         own: dict[str, Any] = {}
-        new_pair = new_terminal = unsettled = jnp.bool_(False)
+        new_pair = new_terminal = jnp.bool_(False)
         if state.frozen is not None:
             tally, visits = state.frozen.tally.observe(step, slot, self.setting.n_known)
             own["frozen"], new_pair = (tally, None), visits == self.setting.n_known
@@ -116,6 +120,8 @@ class Learning:
         if state.terminal is not None:
             own["terminal"] = Put((step.next_state,), step.terminal)
             new_terminal = step.terminal & ~state.terminal[step.next_state] & (state.frozen is not None)
+        if state.restarts is not None:
+            own["restarts"] = Put((step.goes_on_in,), state.restarts[step.goes_on_in] + step.terminal)
         (states, actions), told = self.setting.shape, self._told(Occasion.OBSERVE, state)
         in_range: Any = (
             (step.state, states),
@@ -124,11 +130,8 @@ class Learning:
             (told.step, told.horizon),
         )
         learned = fitted(state.learner, self.agent.learner.observe(state.learner, step, told), in_range)
-        if learned and self.agent.abilities.plans:
-            unsettled = ~self.settled(state._replace(learner=apply(state.learner, learned)))
         changes = fitted(state, tuple(map(own.get, state._fields)), None)._replace(learner=learned)
-        event = Event(step.state, step.action, step.next_state, new_pair, new_terminal)
-        return changes, event, new_pair | new_terminal | unsettled
+        return changes, Event(step.state, step.action, step.next_state, new_pair, new_terminal)
 
     def learn(self, state: AgentState, event: Event, live: Flag) -> AgentState:
         """Adds to the frozen model what the event taught, and starts the count of sweeps anew."""
@@ -221,12 +224,12 @@ class Learning:
         return self.agent.transfer.remember(self.memory, experience, self._told(Occasion.REMEMBER))
 
     def counts(self, state: AgentState) -> Counts | None:
-        return None if state.running is None else state.running.counts(state.terminal, self.setting)
+        return None if state.running is None else state.running.counts(state.terminal, state.restarts, self.setting)
 
     @functools.cached_property
     def _most_sweeps(self) -> Index:
         setting = self.setting
-        ahead = value_bound(1.0, setting.gamma, setting.horizon)
+        ahead = value_of_earning(1.0, setting.gamma, setting.horizon)
         return jnp.minimum(_PATIENCE * (ahead + setting.num_states * setting.num_actions), 2.0**31).astype(jnp.uint32)
 
     def _told(self, occasion: Occasion, state: AgentState | None = None, count: Any = 0) -> Setting:

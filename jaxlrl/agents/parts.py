@@ -9,7 +9,7 @@ from typing import Any, TypeVar, dataclass_transform
 import jax
 import numpy as np
 
-from jaxlrl.dp.identity import traced_anew
+from jaxlrl.identity import traced_anew
 
 Part = TypeVar("Part")
 

@@ -27,6 +27,7 @@ class Step(NamedTuple):
         time: counts the steps of a task, from 1.
         last: whether the episode is now over, for either reason.
         visits: how often the pair has been tried, this time included, if a part sets `needs_counts`; else None.
+        goes_on_in: the state in which the agent acts next. After a terminal one or a reset, that is a start.
     """
 
     state: Index
@@ -37,14 +38,19 @@ class Step(NamedTuple):
     time: Index
     last: Flag | bool = False
     visits: Any = None
+    goes_on_in: Any = None
 
     @property
     def pair(self) -> tuple[Index, Index]:
         return self.state, self.action
 
     def target(self, q: Table, gamma: Scalar) -> Scalar:
-        """Returns r + gamma max Q(s'), or r if s' is terminal."""
-        return self.reward + gamma * jnp.where(self.terminal, 0, largest(q[self.next_state]))
+        """Returns r + gamma max Q(s'), or r if s' is terminal.
+
+        With no discount, the end of an episode's time counts too. Else a loop that pays nothing would keep any value.
+        """
+        ends = self.terminal | (self.last & (gamma == 1))
+        return self.reward + gamma * jnp.where(ends, 0, largest(q[self.next_state]))
 
 
 class Experience(NamedTuple):

@@ -3,20 +3,24 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxlrl.arrays import ByStep, Index, Mask, Scalar, StateMask, Table, Values
-from jaxlrl.dp import horizon, sampling
+from jaxlrl import sampling
+from jaxlrl.arrays import ByStep, Flag, Index, Mask, Scalar, Table, Values
+from jaxlrl.dp import horizon
 from jaxlrl.dp.support import Support
 from jaxlrl.tables import forbid
 
+if TYPE_CHECKING:
+    from jaxlrl.agents.counts import Counts
+
 OCCASIONS = 16
 """Each method has an `occasion` below this. Further calls of it at one time add multiples of this."""
-_SIZES = ["num_states", "num_actions", "num_tasks", "horizon", "episodes"]
+_SIZES = ["num_states", "num_actions", "num_tasks", "horizon", "episodes", "restart", "continuing"]
 _NUMBERS = ["finished", "gamma", "r_min", "r_max", "v_max", "n_known", "support", "available"]
 _OF_THE_MOMENT = ["episode", "step", "time", "bound", "given", "seed", "occasion"]
 
@@ -24,7 +28,7 @@ _OF_THE_MOMENT = ["episode", "step", "time", "bound", "given", "seed", "occasion
 @functools.partial(jax.tree_util.register_dataclass, data_fields=_NUMBERS + _OF_THE_MOMENT, meta_fields=_SIZES)
 @dataclasses.dataclass(frozen=True, eq=False)
 class Setting:
-    """What every method of a learner or a rule is told. Sizes are Python ints, and the rest is traced.
+    """What every method of a learner or a rule is told. Sizes and flags are plain Python; the rest is traced.
 
     Attributes:
         num_states: S.
@@ -40,7 +44,9 @@ class Setting:
         available: [S, A] mask of the actions that this task allows, or None if no task forbids any.
         horizon: H, the most steps of an episode.
         episodes: the episodes of each task.
-        episode: how many of them are over.
+        restart: whether an episode goes on from the start after a terminal state.
+        continuing: whether the run also goes on where it is at the end of an episode.
+        episode: how many episodes are over.
         step: how many steps of this episode are over, from 0 to H - 1.
         time: how many steps of this task are over.
         bound: the transferred bound in force, as the learner's `init` gets it. None for a rule.
@@ -62,6 +68,8 @@ class Setting:
     available: Mask | None = None
     horizon: int = 1
     episodes: int = 1
+    restart: bool = False
+    continuing: bool = False
     episode: Index | int = 0
     step: Index | int = 0
     time: Index | int = 0
@@ -78,7 +86,7 @@ class Setting:
     @property
     def v_min(self) -> Scalar:
         """A bound on all values from below."""
-        return horizon.value_bound(self.r_min, self.gamma, self.horizon)
+        return horizon.value_of_earning(self.r_min, self.gamma, self.horizon)
 
     @property
     def key(self) -> Array:
@@ -110,16 +118,24 @@ class Setting:
         """Turns a bound on Q* into [H, S, A] bounds on what the rest of an episode can pay."""
         return jnp.minimum((self.r_max * self.steps_ahead)[:, None, None], bound - self.least_beyond[:, None, None])
 
-    def plan(self, backup: Callable[[Values, Index], Table], terminal: StateMask) -> ByStep:
-        """Returns Q as [H, S, A], by backward induction. Terminal states get 0, and forbidden actions -inf.
+    @property
+    def values_restarts(self) -> Flag | bool:
+        """Whether a terminal state is worth a new start, and not 0. With no discount, nothing else would urge haste."""
+        return self.restart and self.gamma == 1
+
+    def plan(self, backup: Callable[[Values, Index], Table], counts: "Counts") -> ByStep:
+        """Returns Q as [H, S, A], by backward induction. It sees to terminal states and forbidden actions.
 
         Args:
             backup: given the values [S] of step h + 1, and h, returns Q [S, A] of step h.
-            terminal: [S] mask, such as `counts.terminal`.
         """
 
         def masked(values: Values, step: Index) -> Table:
-            return forbid(jnp.where(terminal[:, None], 0, backup(values, step)).astype(values.dtype), self.available)
+            if self.restart:
+                anew = (counts.restarts * values).sum() / jnp.maximum(counts.restarts.sum(), 1)
+                values = jnp.where(counts.terminal & self.values_restarts, anew, values)
+            q = jnp.where(counts.terminal[:, None], 0, backup(values, step))
+            return forbid(q.astype(values.dtype), self.available)
 
         return horizon.backward_induction(masked, jnp.zeros(self.num_states, self.gamma.dtype), self.horizon)
 

@@ -13,8 +13,8 @@ import numpy as np
 from jaxlrl import arguments, machine
 from jaxlrl.arguments import Array
 from jaxlrl.arrays import Number
+from jaxlrl.compilation import in_threads, map_problems
 from jaxlrl.distances import equations
-from jaxlrl.dp.compilation import in_threads, map_problems
 from jaxlrl.dp.horizon import for_ever
 from jaxlrl.dp.model import Model, check_rows
 from jaxlrl.dp.precision import cast, wide_distribution

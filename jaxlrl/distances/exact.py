@@ -17,9 +17,9 @@ import numpy as np
 
 from jaxlrl import arguments, machine, planning
 from jaxlrl.arguments import Array
+from jaxlrl.compilation import map_problems
 from jaxlrl.distances import equations
 from jaxlrl.dp import bellman
-from jaxlrl.dp.compilation import map_problems
 from jaxlrl.dp.horizon import for_ever
 from jaxlrl.dp.model import Model
 from jaxlrl.dp.precision import unit

@@ -1,1 +1,1 @@
-"""What every dynamic programme here shares: successor lists, models, the solver and compilation."""
+"""What every dynamic programme here shares: successor lists, models, solvers and their precision."""

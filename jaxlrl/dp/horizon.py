@@ -1,7 +1,7 @@
 """How far ahead rewards count, for ever under a discount or over a horizon; and the solve over a horizon."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,8 @@ from jaxtyping import Array, Float
 
 from jaxlrl.arguments import numpy_for
 from jaxlrl.arrays import ByStep, Index, Scalar, Table, Values
+
+Later = TypeVar("Later")
 
 
 def for_ever(reward: Any, gamma: Any) -> Any:
@@ -31,7 +33,17 @@ def backward_induction(backup: Callable[[Values, Index], Table], last: Values, h
     return jax.lax.scan(one_step_back, last, jnp.arange(horizon, dtype=jnp.uint32), reverse=True)[1]
 
 
-def value_bound(reward: Any, gamma: Any, horizon: int) -> Any:
+def value_of_earning(reward: Any, gamma: Any, horizon: int) -> Any:
     """Returns the value of earning `reward` at every step: for ever or, with no discount, for one episode."""
     where = numpy_for(reward, gamma).where
     return where(gamma < 1, for_ever(reward, where(gamma < 1, gamma, 0)), reward * horizon)[()]
+
+
+def over_steps(reward: Any, gamma: float, steps: int) -> Any:
+    """Returns the value of earning `reward` at each of so many steps."""
+    return reward * steps if gamma == 1 else for_ever(reward * (1 - gamma**steps), gamma)
+
+
+def first_step(one_step_back: Callable[[Later], Later], last: Later, horizon: Any) -> Later:
+    """Returns only the first of what `backward_induction` keeps for every step, for horizons too long for that."""
+    return jax.lax.fori_loop(0, horizon, jax.checkpoint(lambda _, later: one_step_back(later)), last)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import UInt32
 
 from jaxlrl.arrays import AnyArray, Index, Scalar, Word
-from jaxlrl.dp.sampling import normal, threefry, uniform
+from jaxlrl.sampling import normal, threefry, uniform
 
 _LAST = 2**32 - 1  # A threshold that no draw reaches.
 _COUNTED = 32  # Up to this many outcomes, counting beats bisection.

@@ -85,17 +85,20 @@ def audit(learning: Learning, state: AgentState, optimum: Optimum, terminal: Boo
         return forbid(jnp.where((optimum.q - table > rounding) & ~terminal, optimum.q - table, 0), allowed, 0)
 
     lowest = experience.bound if state.withdrawal is None else state.withdrawal.lowest
+    last, ceiling = experience.bound, setting.table(setting.v_max)
     if state.by_step is not None:
-        # Q* is then that of an episode's first step, and this is the bound that the learner got for it.
-        lowest = lowest - setting.least_beyond[0]
-    bound = shortfall(lowest, optimum.learned_rounding if learns else optimum.given_rounding)
+        # Q* is then that of an episode's first step.
+        lowest, last, ceiling = (setting.by_step(table)[0] for table in (lowest, last, ceiling))
+    bound = shortfall(
+        lowest, optimum.learned_rounding if learns or state.by_step is not None else optimum.given_rounding
+    )
     own = shortfall(experience.q, optimum.learned_rounding)
     return {
         "violation": bound.max(axis=1),
         "violation_rate": (bound > 0).mean(where=allowed),
         "violation_depth": bound.max(),
-        "looseness": jnp.maximum(experience.bound - optimum.q, 0).mean(where=allowed),
-        "tightened": (experience.bound < setting.v_max).mean(where=allowed),
+        "looseness": jnp.maximum(last - optimum.q, 0).mean(where=allowed),
+        "tightened": (last < ceiling).mean(where=allowed),
         "q_violation_rate": (own > 0).mean(where=allowed),
         "q_violation_depth": own.max(),
     }

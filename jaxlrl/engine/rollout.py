@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlrl.agents.changes import Put, fitted
+from jaxlrl.agents.changes import Put, apply, fitted
 from jaxlrl.agents.learning import AgentState, Event, Learning
 from jaxlrl.agents.protocol import Step
 from jaxlrl.agents.setting import Setting
 from jaxlrl.arrays import Flag, Index
-from jaxlrl.dp.compilation import call
+from jaxlrl.compilation import call
 from jaxlrl.engine import records
 from jaxlrl.engine.draws import Draws, first_start
 from jaxlrl.engine.jobs import Job, Schedule
@@ -70,17 +70,8 @@ class Rollout:
         allowed = None if self.world.allowed is None else self.world.allowed[self.index]
         zero = jnp.uint32(0)
         now = (job.skipped, zero, zero) if clock is None else (clock.episode, clock.step, clock.time)
-        told: Any = (
-            *numbers,
-            self.world.support,
-            allowed,
-            schedule.horizon,
-            schedule.episodes,
-            *now,
-            None,
-            None,
-            job.seed,
-        )
+        sizes = schedule.horizon, schedule.episodes, schedule.restart, schedule.continuing
+        told: Any = (*numbers, self.world.support, allowed, *sizes, *now, None, None, job.seed)
         return Learning(job.agent, self.memory, Setting(states, actions, schedule.num_tasks, *told))
 
     def first_memory(self) -> Any:
@@ -128,22 +119,22 @@ class Rollout:
         action = jnp.asarray(action if forced is None else jnp.where(forced < 0, action, forced)).astype(jnp.uint32)
         action, slot, arrival, reward, terminal = self.unfused(World.move, world, self.index, clock.at, action, draws)
         over = (clock.step + 1 == schedule.horizon) | (terminal & (not schedule.restart))
-        step = Step(clock.at, action, reward, arrival, terminal, clock.time + 1, over)
-        learned, event, stops = learning.observe(run.agent, step, slot)
+        starts_anew = terminal | (over & (not schedule.continuing))
+        goes_on_in = jnp.where(starts_anew, world.first_state(self.index, draws.start), arrival)
+        step = Step(clock.at, action, reward, arrival, terminal, clock.time + 1, over, None, goes_on_in)
+        learned, event = learning.observe(run.agent, step, slot)
 
         score = clock.score.plus(reward, clock.step, self.job)
         earned = Put((clock.episode,), jnp.stack([score.discounted_return, score.reward]))
         taken = records.trajectory_entry(step, clock.episode, clock.step) if schedule.trajectory else None
-        starts_anew = terminal | (over & (not schedule.continuing))
-        return fitted(run, (None, None, earned, taken, None), None)._replace(agent=learned), Clock(
-            step.time,
-            clock.episode + over,
-            jnp.where(over, 0, clock.step + 1),
-            jnp.where(starts_anew, world.first_state(self.index, draws.start), arrival),
-            score.cleared(over),
-            event,
-            stops | (over & self.job.agent.abilities.begins_episodes),
-        )
+        changes = fitted(run, (None, None, earned, taken, None), None)._replace(agent=learned)
+        stops = event.new_pair | event.new_terminal | (over & self.job.agent.abilities.begins_episodes)
+        in_episode = jnp.where(over, 0, clock.step + 1)
+        clock = Clock(step.time, clock.episode + over, in_episode, goes_on_in, score.cleared(over), event, stops)
+        if self.job.agent.abilities.plans:
+            agent = run.agent._replace(learner=apply(run.agent.learner, learned.learner))
+            clock = clock._replace(pending=stops | self.unsettled(run._replace(agent=agent, clock=clock)))
+        return changes, clock
 
     def learn(self, run: RunState) -> RunState:
         """Adds the pending event to the model."""
@@ -182,7 +173,8 @@ class Rollout:
         learning, world = self.learning(run.clock), self.world
         experience = learning.final_experience(run.agent)
         found = records.binned_returns(run.returns, self.schedule.bin_size) | records.checksums(experience)
-        found |= {"sound": ~jnp.isnan(experience.q).any(), "settled": ~learning.stuck(run.agent)}
+        found["sound"] = ~(jnp.isnan(experience.q) | jnp.isnan(experience.bound)).any()
+        found["settled"] = ~learning.stuck(run.agent)
         found |= (run.trajectory or {}) | (run.updates.values if run.updates else {})
         if world.optimum is not None:
             optimum = Optimum._make(table[self.index] for table in world.optimum)

@@ -46,7 +46,7 @@ class World(NamedTuple):
     """None unless an oracle or the audit needs it."""
 
     @staticmethod
-    def of(pools: Sequence[Tasks], *, solve: bool, horizon: int | None = None) -> "World":
+    def of(pools: Sequence[Tasks], *, solve: bool, horizon: int | None = None, restart: bool = False) -> "World":
         """Lines up the tasks of `pools`, which share a support. With a `horizon`, Q* is that of its first step."""
         start, terminal = (np.concatenate([getattr(pool, name) for pool in pools]) for name in ("start", "terminal"))
         if (stuck := terminal & (start > 0)).any():
@@ -64,7 +64,9 @@ class World(NamedTuple):
             terminal if terminal.any() else None,
             None if all(p.allowed is None for p in pools) else np.concatenate([p.available for p in pools]),
             None if all(p.noise is None for p in pools) else np.concatenate([_noise(p) for p in pools]),
-            Optimum(*np.concatenate([optimal_q_and_rounding(p, horizon) for p in pools], axis=1)) if solve else None,
+            Optimum(*np.concatenate([optimal_q_and_rounding(p, horizon, restart) for p in pools], axis=1))
+            if solve
+            else None,
         )
 
     def first_state(self, task: Index, draw: Any) -> Index:

@@ -1,6 +1,5 @@
 """Environments: a grid builder, the papers' task families, tests of exploration, random MDPs, and importers."""
 
-from jaxlrl.envs.archives import from_npz, to_npz
 from jaxlrl.envs.exploration import (
     chain,
     chains,
@@ -13,10 +12,11 @@ from jaxlrl.envs.exploration import (
 )
 from jaxlrl.envs.goals import corner_goals, four_rooms, lava_world, octogrid, spread_goals, tight_goals
 from jaxlrl.envs.grids import grid
-from jaxlrl.envs.gym import from_gymnasium, to_gymnasium
+from jaxlrl.envs.importers.archives import from_npz, to_npz
+from jaxlrl.envs.importers.gym import from_gymnasium, to_gymnasium
+from jaxlrl.envs.importers.maps import from_map
+from jaxlrl.envs.importers.pairs import from_pairs
 from jaxlrl.envs.lipschitz import corridor, heat_map_pair, heat_maps, mazes, negative_transfer, tight, tight_task
-from jaxlrl.envs.maps import from_map
-from jaxlrl.envs.pairs import from_pairs
 from jaxlrl.envs.random import random_mdp, random_tasks
 
 __all__ = [

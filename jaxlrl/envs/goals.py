@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlrl.envs.families import family, generator
 from jaxlrl.envs.grids import Cell, grid
-from jaxlrl.envs.maps import from_map
+from jaxlrl.envs.importers.maps import from_map
 from jaxlrl.mdp import MDP
 from jaxlrl.tasks import Tasks
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxlrl import arguments
-from jaxlrl.dp.compilation import signature
+from jaxlrl.compilation import signature
 from jaxlrl.engine import schema
 from jaxlrl.engine.jobs import Job
 from jaxlrl.engine.world import World
@@ -16,11 +16,10 @@ from jaxlrl.experiment import description
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.groups import Group
 from jaxlrl.experiment.results import Block
-from jaxlrl.sequences import tasks_of
 from jaxlrl.tasks import Tasks
 
 _FAULTS = {
-    "sound": (FloatingPointError, "the Q of {!r} holds NaN"),
+    "sound": (FloatingPointError, "the Q or the bound of {!r} holds NaN"),
     "settled": (ValueError, "the planner of {!r} never settles"),
 }
 
@@ -80,7 +79,7 @@ class Batch:
         self.waiting -= len(call.rows)
 
     def draw(self, variant: int, seed: int) -> Tasks:
-        return tasks_of(self.experiment.variants[variant], seed, self.experiment.schedule.num_tasks)
+        return self.experiment.variants[variant].for_seed(seed, self.experiment.schedule.num_tasks)
 
     def _pick(self, variant: int, pool: Tasks) -> np.ndarray:
         """Returns [seed, task] indices into the pool, and records them."""

@@ -16,14 +16,13 @@ import distributed
 import jax
 
 from jaxlrl.arguments import uses_float64
-from jaxlrl.dp.identity import UNKNOWN
 from jaxlrl.execution.batch import Batch
 from jaxlrl.execution.local import Local
 from jaxlrl.experiment import description
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.groups import Group
 from jaxlrl.experiment.results import Block
-from jaxlrl.sequences import renewed
+from jaxlrl.identity import UNKNOWN
 
 # Experiments under way, for workers in this very process. Unpickling there would replace the methods of users' classes.
 _SENT: dict[str, Experiment] = {}
@@ -139,7 +138,7 @@ def _unpack(token: str, parcel: bytes) -> Experiment:
     """Traces the experiment anew, and compares it with the caller's."""
     try:
         experiment, expected = cloudpickle.loads(parcel)
-        experiment = dataclasses.replace(experiment, variants=[renewed(tasks) for tasks in experiment.variants])
+        experiment = dataclasses.replace(experiment, variants=[tasks.renewed() for tasks in experiment.variants])
         found = _identity(experiment)
     except (ImportError, AttributeError, NameError, OSError) as error:
         raise OtherCodeError(f"a worker cannot run this experiment: {error}") from error

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxlrl import arguments
-from jaxlrl.dp.compilation import compiled, default_devices, program_digest, signature
+from jaxlrl.compilation import compiled, default_devices, program_digest, signature
 from jaxlrl.engine.drivers import DRIVERS
 from jaxlrl.engine.jobs import Schedule
 from jaxlrl.engine.world import World

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxlrl import arguments, machine
-from jaxlrl.dp.compilation import signature
+from jaxlrl.compilation import signature
 from jaxlrl.engine import schema
 from jaxlrl.engine.drivers import Driver
 from jaxlrl.engine.jobs import Job, Schedule

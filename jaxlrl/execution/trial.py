@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlrl.dp.horizon import value_bound
+from jaxlrl.dp.horizon import value_of_earning
 from jaxlrl.execution.batch import Batch, Call, Widths
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.results import Block
@@ -36,7 +36,7 @@ class Trial(Batch):
         """The runs of a call share a world, so those that assume different ranges of values get calls of their own."""
         for call in super().calls(widths):
             jobs: Any = call.jobs
-            ahead = value_bound(1.0, jobs.gamma, self.experiment.schedule.horizon)
+            ahead = value_of_earning(1.0, jobs.gamma, self.experiment.schedule.horizon)
             ranges = np.stack([jobs.r_min, np.minimum(jobs.r_max, jobs.agent.v_max / ahead)], axis=1)
             for low, high in np.unique(ranges, axis=0):
                 own = np.flatnonzero((ranges[: len(call.rows)] == (low, high)).all(axis=1))

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlrl import arguments, planning
 from jaxlrl.agents.agent import ROLES, Agent
-from jaxlrl.dp.horizon import for_ever
+from jaxlrl.dp.horizon import over_steps
 from jaxlrl.engine import draws
 from jaxlrl.engine.jobs import Schedule
 from jaxlrl.experiment import axes
@@ -90,8 +90,8 @@ class Experiment:
         if not self.schedule.continuing:
             best = planning.returns_to_reach(pool, horizon, restart), planning.rewards_to_reach(pool, horizon, restart)
         else:
-            gain, gamma = planning.best_gain(pool), float(pool.gamma)
-            best = gain * (horizon if gamma == 1 else for_ever(1 - gamma**horizon, gamma)), gain * horizon
+            gain = planning.best_gain(pool)
+            best = over_steps(gain, float(pool.gamma), horizon), gain * horizon
         return {"optimal_return": best[0], "optimal_reward": best[1]}
 
     def __getstate__(self) -> dict[str, Any]:

@@ -15,9 +15,9 @@ import jax
 import numpy as np
 
 from jaxlrl import arguments
-from jaxlrl.dp.compilation import default_devices
-from jaxlrl.dp.identity import digest
+from jaxlrl.compilation import default_devices
 from jaxlrl.experiment.groups import Group
+from jaxlrl.identity import digest
 from jaxlrl.sequences import TaskSequence
 from jaxlrl.tasks import Tasks
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from jaxlrl import agents, arguments, envs
 from jaxlrl.agents import named
-from jaxlrl.envs.maps import read_text
+from jaxlrl.envs.importers.maps import read_text
 from jaxlrl.experiment.definition import Experiment, define, parse_seeds
 
 _NOT_FAMILIES = ("grid", "from_", "to_")

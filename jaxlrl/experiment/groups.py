@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlrl import arguments
+from jaxlrl import arguments, compilation, identity
 from jaxlrl.agents import Agent
 from jaxlrl.agents.parts import is_built_in
-from jaxlrl.dp import compilation, identity
 from jaxlrl.engine import drivers
 from jaxlrl.engine.jobs import Job, Schedule
 from jaxlrl.engine.world import World
@@ -65,10 +64,14 @@ class Group:
         """Returns the pools lined up, with Q* if this group needs it."""
         can = self.first.agent.abilities
         solve = self.sizes.audit or can.needs_optimal_q
-        horizon = self.sizes.horizon if solve and (can.over_horizon or pools[0].gamma == 1) else None
-        cache, key = pools[0].cache if len(pools) == 1 else {}, ("world", solve, horizon, arguments.float_type())
+        horizon = self.sizes.horizon if solve and (can.over_horizon or not pools[0].discounted) else None
+        restart = self.sizes.restart and not pools[0].discounted  # As in `Setting.values_restarts`.
+        cache, key = (
+            pools[0].cache if len(pools) == 1 else {},
+            ("world", solve, horizon, restart, arguments.float_type()),
+        )
         if key not in cache:
-            cache[key] = World.of(pools, solve=solve, horizon=horizon)
+            cache[key] = World.of(pools, solve=solve, horizon=horizon, restart=restart)
         return cache[key]
 
     def jobs(self, cases: np.ndarray, seeds: np.ndarray, order: np.ndarray, skipped: int = 0) -> Job:
@@ -132,7 +135,7 @@ def _numbers(tasks: TaskSequence) -> dict[str, float]:
 def _layout(pool: Tasks) -> Hashable:
     """Pools with equal layouts can be lined up in one world."""
     lists = pool.support.successor
-    return pool.probability.shape[1:], bool(pool.gamma == 1), None if lists is None else np.asarray(lists).tobytes()
+    return pool.probability.shape[1:], pool.discounted, None if lists is None else np.asarray(lists).tobytes()
 
 
 def _program(schedule: Schedule, structure: Any, shapes: tuple[Any, ...]) -> str:

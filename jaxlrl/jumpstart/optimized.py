@@ -9,8 +9,8 @@ from jaxtyping import Array, Float
 
 from jaxlrl import arguments, planning
 from jaxlrl.arrays import Index, Mask, Scalar, Table
+from jaxlrl.compilation import map_problems
 from jaxlrl.dp import solver
-from jaxlrl.dp.compilation import map_problems
 from jaxlrl.dp.precision import Discount
 from jaxlrl.dp.support import Support
 from jaxlrl.jumpstart.evaluation import expected_value

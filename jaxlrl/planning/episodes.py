@@ -10,8 +10,9 @@ from jaxtyping import Array, Float, Integer
 
 from jaxlrl import arguments
 from jaxlrl.arrays import Flag, Floats, Index, Like, Scalar, Table, Values
+from jaxlrl.compilation import map_problems
 from jaxlrl.dp.bellman import Accuracy, Equation
-from jaxlrl.dp.compilation import map_problems
+from jaxlrl.dp.horizon import first_step
 from jaxlrl.dp.precision import Discount, cast, wide_distribution
 from jaxlrl.dp.support import Support
 from jaxlrl.mdp import MDP
@@ -44,6 +45,11 @@ def best_episodes(
         return map_problems(_backward_induction, batch, (support, discount, np.int32(horizon), np.bool_(restart), like))
 
 
+def on_arrival(problem: Problem, values: Values, restart: Any) -> Values:
+    """Returns `values` with a terminal state worth 0 or, under `restart`, as much as the start."""
+    return jnp.where(problem.terminal, restart * (problem.start * values).sum(), values)
+
+
 def _backward_induction(
     problem: Problem, shared: tuple[Support, Discount, Index | int, Flag | bool, Like]
 ) -> tuple[Scalar, Index]:
@@ -51,11 +57,10 @@ def _backward_induction(
     support, discount, horizon, restart, like = shared
     equation = Equation(support, problem.probability, problem.reward, None, discount)
 
-    def one_more_step(values: Values) -> Table:
-        return equation.backup(jnp.where(problem.terminal, restart * (problem.start * values).sum(), values))
+    def backup(values: Values) -> Table:
+        return equation.backup(on_arrival(problem, values, restart))
 
-    step = jax.checkpoint(lambda _, values: one_more_step(values).max(axis=1))
-    q = one_more_step(jax.lax.fori_loop(1, horizon, step, jnp.zeros_like(problem.start)))
+    q = backup(first_step(lambda values: backup(values).max(axis=1), jnp.zeros_like(problem.start), horizon - 1))
     blurred, clear = blurred_states(jax.lax.stop_gradient(q), like)
     best = (problem.start * jnp.where(problem.terminal, 0, q.max(axis=1))).sum()
     return best.astype(like.dtype), blurred.sum(dtype=np.int32) * (~clear & (problem.start > 0)).any()

@@ -5,17 +5,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlrl import arguments
-from jaxlrl.arrays import Index, Like, Number, Scalar, Table
+from jaxlrl.arrays import Flag, Index, Like, Number, Scalar, Table
+from jaxlrl.compilation import map_problems
 from jaxlrl.dp import bellman
 from jaxlrl.dp.bellman import Accuracy, Equation
 from jaxlrl.dp.choices import Choices
-from jaxlrl.dp.compilation import map_problems
 from jaxlrl.dp.gain import best_gain_from
+from jaxlrl.dp.horizon import first_step
 from jaxlrl.dp.precision import Discount, cast, unit
 from jaxlrl.dp.support import Support
 from jaxlrl.mdp import MDP
 from jaxlrl.planning.blur import warn_of
-from jaxlrl.planning.episodes import best_episodes
+from jaxlrl.planning.episodes import best_episodes, on_arrival
 from jaxlrl.planning.inputs import Problem, problems
 from jaxlrl.tasks import Tasks
 
@@ -41,18 +42,23 @@ def best_gain(pool: Tasks) -> np.ndarray:
     return pool.cache["gain"].astype(arguments.float_type())
 
 
-def optimal_q_and_rounding(pool: Tasks, horizon: int | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def optimal_q_and_rounding(
+    pool: Tasks, horizon: int | None = None, restart: bool = False
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns three [M, S, A] tables: Q*, its own rounding, and what an iteration in the same precision may lose.
 
     Each backup rounds by a share of the value, so the last is that share of the values along the best path.
 
     Args:
         horizon: if given, Q* is that of the first of so many steps, and gamma may be 1.
+        restart: with a horizon, whether a terminal state leads back to the start.
     """
     if horizon is None:
         pool.require_discount("a table of Q* with no horizon")
     solve, steps = (
-        (_for_ever, None) if horizon is None else (_first_step, np.int32(arguments.integer("horizon", horizon)))
+        (_for_ever, None)
+        if horizon is None
+        else (_first_step, (np.int32(arguments.integer("horizon", horizon)), np.bool_(restart)))
     )
     accuracy = Accuracy.of(None)
     with jax.enable_x64(True):
@@ -79,19 +85,21 @@ def _for_ever(problem: Problem, shared: tuple[Support, Discount, Accuracy, None]
     return _with_rounding(q, along, discount.complement, accuracy.like)
 
 
-def _first_step(problem: Problem, shared: tuple[Support, Discount, Accuracy, Index]) -> tuple[Table, Table, Table]:
-    support, discount, accuracy, horizon = shared
+def _first_step(
+    problem: Problem, shared: tuple[Support, Discount, Accuracy, tuple[Index, Flag]]
+) -> tuple[Table, Table, Table]:
+    support, discount, accuracy, (horizon, restart) = shared
     equation = Equation(support, problem.probability, problem.reward, None, discount)
 
-    def one_more_step(_: Index, later: tuple[Table, Table, Scalar]) -> tuple[Table, Table, Scalar]:
+    def one_more_step(later: tuple[Table, Table, Scalar]) -> tuple[Table, Table, Scalar]:
         q, along, steps = later
         sizes = _along_best_path(equation, q).values(along)
-        q = equation.backup(equation.values(q))
-        return q, _along_best_path(equation, q).backup(sizes), 1 + discount.gamma * steps
+        q = equation.backup(on_arrival(problem, equation.values(q), restart))
+        return q, _along_best_path(equation, q).backup(on_arrival(problem, sizes, restart)), 1 + discount.gamma * steps
 
     nothing = jnp.zeros_like(problem.reward)
-    q, along, steps = jax.lax.fori_loop(0, horizon, one_more_step, (nothing, nothing, nothing[0, 0]))
-    return _with_rounding(q, along, 1 / steps, accuracy.like)
+    q, along, steps = first_step(one_more_step, (nothing, nothing, nothing[0, 0]), horizon)
+    return _with_rounding(jnp.where(problem.terminal[:, None], 0, q), along, 1 / steps, accuracy.like)
 
 
 def _along_best_path(equation: Equation, q: Table) -> Equation:

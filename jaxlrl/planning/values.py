@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxlrl import arguments, machine
 from jaxlrl.arguments import Array
+from jaxlrl.compilation import map_problems
 from jaxlrl.dp import bellman, induction, undiscounted
 from jaxlrl.dp.bellman import Accuracy, Equation, Solution
-from jaxlrl.dp.compilation import map_problems
 from jaxlrl.dp.policy_iteration import Unsolvable
 from jaxlrl.dp.precision import Discount, cast
 from jaxlrl.dp.support import Support

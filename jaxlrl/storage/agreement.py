@@ -7,8 +7,7 @@ recorded neither, some stored runs are repeated.
 from collections.abc import Callable, Iterator, Sequence
 
 from jaxlrl.agents.parts import is_built_in
-from jaxlrl.dp.horizon import value_bound
-from jaxlrl.dp.identity import UNKNOWN, digest
+from jaxlrl.dp.horizon import value_of_earning
 from jaxlrl.engine import schema
 from jaxlrl.execution import trial
 from jaxlrl.execution.runner import Runner
@@ -16,7 +15,7 @@ from jaxlrl.experiment import description
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.description import Code
 from jaxlrl.experiment.results import Block
-from jaxlrl.sequences import tasks_of
+from jaxlrl.identity import UNKNOWN, digest
 from jaxlrl.storage import format1
 from jaxlrl.storage.catalogue import Catalogue, Json, Merger, place
 
@@ -115,7 +114,7 @@ class Admission:
                         block.records[schema.DRAWN][block.cases.index(0), :, 0] if schema.DRAWN in block.records else ()
                     )
                     for seed, stored in zip(block.seeds.tolist(), sums, strict=False):
-                        if description.of_draw(tasks_of(tasks, seed, count)) != stored:
+                        if description.of_draw(tasks.for_seed(seed, count)) != stored:
                             yield f"the sampler now gives seed {seed} other tasks"
                             return
 
@@ -127,7 +126,7 @@ class Admission:
             case = experiment.cases[i]
             gamma = float(experiment.variants[case.variant].example.gamma)
             if phrase := trial.difference(
-                self._held[i]["answers"], answers, value_bound(1.0, gamma, experiment.schedule.horizon)
+                self._held[i]["answers"], answers, value_of_earning(1.0, gamma, experiment.schedule.horizon)
             ):
                 yield f"{case.name!r} computes something else on fixed inputs ({phrase})"
         yield from self._repeated([i for i in unknown if i not in tried])

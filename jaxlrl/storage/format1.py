@@ -16,12 +16,13 @@ import numpy as np
 import xarray as xr
 
 from jaxlrl.agents.parts import is_built_in, rebuild
-from jaxlrl.dp.identity import digest
+from jaxlrl.dp.horizon import for_ever
 from jaxlrl.engine import schema
 from jaxlrl.execution.runner import Runner
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.description import flat, plain
 from jaxlrl.experiment.results import Block, Results
+from jaxlrl.identity import digest
 from jaxlrl.storage import first_release
 from jaxlrl.storage.batches import BatchFile, DamagedError
 from jaxlrl.storage.catalogue import Json, ranges
@@ -143,7 +144,7 @@ def differences(experiment: Experiment, runner: Runner, stored: list[Block]) -> 
     for i in cases:
         case, (there, here) = experiment.cases[i], (results.of_case(i) for results in (old, new))
         scale = max(np.abs(experiment.variants[case.variant].reward_bounds))
-        rounding = 1e-5 * scale / (1 - float(experiment.variants[case.variant].example.gamma))
+        rounding = 1e-5 * for_ever(scale, float(experiment.variants[case.variant].example.gamma))
         other = [x for x in there if x in here and not np.allclose(there[x], here[x], 1e-4, rounding, equal_nan=True)]
         if set(other) & set(schema.OF_TASKS):
             yield "the stored seeds now meet other tasks"

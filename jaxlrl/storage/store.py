@@ -20,11 +20,11 @@ from typing import Any
 import numpy as np
 
 from jaxlrl import machine
-from jaxlrl.dp.identity import digest
 from jaxlrl.envs import to_npz
 from jaxlrl.experiment import description
 from jaxlrl.experiment.definition import Experiment
 from jaxlrl.experiment.results import Block
+from jaxlrl.identity import digest
 from jaxlrl.storage import atomic, format1
 from jaxlrl.storage.batches import BatchFile, DamagedError
 from jaxlrl.storage.catalogue import Catalogue, Json, place

@@ -54,6 +54,53 @@ def test_a_planner_acts_only_while_settled(driver):
     assert not run(Agent(Restless()), ARMS, 3, episodes=20, horizon=7, driver=driver)["reward"].any()
 
 
+@part
+class Punctual(Idle):
+    """Is due to plan every ten steps, by the clock alone. Its action shows whether it is overdue."""
+
+    def init(self, bound, setting):
+        return {"q": bound, "due": jnp.uint32(0)}
+
+    def act(self, state, at, draw, setting):
+        return setting.time >= state["due"]
+
+    def settled(self, state, setting):
+        return setting.time < state["due"]
+
+    def sweep(self, state, model, setting):
+        return {"due": setting.time + 10}
+
+
+def test_a_planner_may_be_unsettled_by_the_clock(driver):
+    assert not run(Agent(Punctual()), ARMS, episodes=20, horizon=7, driver=driver)["reward"].any()
+
+
+def test_an_inspector_runs_the_code_of_the_moment_it_was_made():
+    config = {"arm": 1}
+    agent = Agent(part(type("Own", (Idle,), {"act": lambda *args: config["arm"]}))())
+    first = lrl.Inspector(agent, ARMS, episodes=1, horizon=1)
+    config["arm"] = 2
+    assert [x.step().action for x in (first, lrl.Inspector(agent, ARMS, episodes=1, horizon=1))] == [1, 2]
+
+
+def test_a_nan_bound_is_refused_also_by_a_learner_that_would_not_notice():
+    rule = part(type("Own", (transfer.Vmax,), {"bound": lambda _, memory, setting: setting.table(jnp.nan)}))()
+    with pytest.raises(FloatingPointError, match="the bound of 'agent' holds NaN"):
+        run(
+            Agent(part(type("Own", (Idle,), {"init": lambda *x: {"q": jnp.zeros((1, 8))}}))(), rule),
+            ARMS,
+            episodes=1,
+            horizon=1,
+        )
+
+
+def test_the_audit_sees_no_transfer_in_a_table_that_has_learned_nothing():
+    rules = {"transfer": {"none": None, "MaxQInit": transfer.MaxQInit(warmup_tasks=1)}}
+    found = lrl.sweep(agents.ucbvi(), envs.tight(size=4), rules, num_tasks=2, episodes=1, horizon=7, audit=True)
+    assert not found["tightened"].any()
+    assert np.allclose(*found["looseness"][0])
+
+
 def test_a_planner_that_never_settles_gets_an_error(driver):
     with pytest.raises(ValueError, match="planner of 'agent' never settles in task 1 of seed 0"):
         run(Agent(Restless(0)), ARMS, episodes=20, horizon=7, driver=driver)
@@ -310,7 +357,7 @@ class Posterior:
         moves = jax.random.dirichlet(setting.key, 0.2 + counts.transitions)
         return {
             "q": setting.plan(
-                lambda values, step: counts.model.reward + moves @ (values + 1e-3 * jnp.arange(5)), counts.terminal
+                lambda values, step: counts.model.reward + moves @ (values + 1e-3 * jnp.arange(5)), counts
             )
         }
 

@@ -7,9 +7,8 @@ from scipy import stats
 
 import jaxlrl as lrl
 from benchmarks import scalar_baseline, scalar_learners
-from jaxlrl import MDP, Tasks, agents, analysis, envs
+from jaxlrl import MDP, Tasks, agents, analysis, envs, sampling
 from jaxlrl.agents import Counts, transfer
-from jaxlrl.dp import sampling
 from jaxlrl.dp.support import Support
 from tests.cases import line, run
 
@@ -46,7 +45,7 @@ def test_psrl_draws_rows_with_the_dirichlets_means_and_variances(concentration, 
     assert learner.sticks == sticks
     arrivals = np.zeros((2, 36, 1), np.int32)
     arrivals[:, 1:3, 0] = [[1, 30], [0, 5]]
-    counts = Counts(arrivals.sum(axis=0), np.zeros((36, 1), np.float32), arrivals, None, mdp.support, None)
+    counts = Counts(arrivals.sum(axis=0), np.zeros((36, 1), np.float32), arrivals, None, None, mdp.support, None)
 
     def rows(key):
         pieces = learner.draw_rows(key, jax.tree.map(jax.numpy.asarray, counts))

@@ -7,8 +7,7 @@ import pytest
 import xarray as xr
 
 import jaxlrl as lrl
-from jaxlrl import agents, envs
-from jaxlrl.dp import compilation
+from jaxlrl import agents, compilation, envs
 from jaxlrl.engine import drivers
 from jaxlrl.experiment.definition import define
 from tests.cases import run

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from jaxlrl.dp import compilation
+from jaxlrl import compilation
 from jaxlrl.experiment import description, groups
 from jaxlrl.storage import batches
 

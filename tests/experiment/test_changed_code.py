@@ -9,9 +9,8 @@ import pytest
 import xarray as xr
 
 import jaxlrl as lrl
-from jaxlrl import agents
+from jaxlrl import agents, identity
 from jaxlrl.agents.learners import QLearning
-from jaxlrl.dp import identity
 from jaxlrl.experiment import description
 from tests.cases import python, run
 from tests.experiment.folders import contents, results

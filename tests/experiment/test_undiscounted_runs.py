@@ -56,3 +56,26 @@ def test_rewards_have_their_tasks_noise(driver):
     assert lrl.Inspector(agents.rmax(), pool, order=[0], episodes=4000, horizon=1).step().reward == pytest.approx(
         gaussian[0]
     )
+
+
+ROOM = envs.grid(3, 3, rewards={(3, 3): 1}, terminal=[(3, 3)], gamma=1.0)
+
+
+def test_q_learning_leaves_loops_that_pay_nothing():
+    assert analysis.per_seed(run(agents.q_learning(), ROOM, 4, episodes=20_000, horizon=20), "final_reward").min() > 0.9
+
+
+def test_with_restarts_the_learners_over_the_horizon_make_haste():
+    named = {"UCBVI": agents.ucbvi(0.1), "PSRL": agents.psrl(), "Q with UCB": agents.q_ucb(0.01)}
+    results = run(named, ROOM, episodes=4000, horizon=12, restart=True, audit=True).squeeze()
+    assert results["optimal_reward"] == 3
+    assert (analysis.per_seed(results, "final_reward") > 2.8).all()
+    assert (results["looseness"] < 12 - 2).all()
+
+
+def test_continuing_planners_always_look_a_whole_horizon_ahead():
+    named = {"UCBVI": agents.ucbvi(0.1), "PSRL": agents.psrl()}
+    results = run(named, envs.river_swim(), 4, episodes=2000, horizon=10, continuing=True)
+    assert (
+        analysis.per_seed(results, "final_reward_regret").mean("seed") < 0.05 * results["optimal_reward"].mean()
+    ).all()

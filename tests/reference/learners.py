@@ -29,7 +29,7 @@ def lifetime(learner, tasks, order, seed, episodes, horizon, restart=False, cont
         t, r = mdp.transitions, mdp.transition_rewards
         luck = zip(draws(seed, task, episodes * horizon, 0), draws(seed, task, episodes * horizon, 1), strict=True)
         state = pick(mdp.start, draws(seed, task, 1, 2)[0, 0])
-        learner.horizon = horizon
+        learner.horizon, learner.continuing = horizon, continuing
         learner.begin(mdp)
         for episode in range(episodes):
             learner.begin_episode()
@@ -236,7 +236,7 @@ class UCBVI(Counting):
             values = np.where(self.terminal, 0, q.max(axis=1))
 
     def act(self, state, draw):
-        return greedy(self.tables[self.step][state], draw)
+        return greedy(self.tables[0 if self.continuing else self.step][state], draw)
 
 
 class QUCB(Counting):

@@ -9,7 +9,7 @@ from jaxlrl.arrays import ByStep, Index, Scalar
 
 
 class OverHorizon:
-    """Acts greedily on the table of the current step."""
+    """Acts greedily on the table of the current step. Where no episode really ends, it always looks H steps ahead."""
 
     over_horizon: ClassVar[bool] = True
 
@@ -17,7 +17,7 @@ class OverHorizon:
         return {"q": bound}
 
     def act(self, state: State, at: Index, draw: Scalar, setting: Setting) -> Index:
-        return greedy(state["q"][setting.step, at], draw)
+        return greedy(state["q"][0 if setting.continuing else setting.step, at], draw)
 
     def observe(self, state: State, step: Step, setting: Setting) -> State:
         return {}

@@ -8,14 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlrl import arguments
+from jaxlrl import arguments, sampling
 from jaxlrl.agents.counts import Counts
 from jaxlrl.agents.learners.horizon import OverHorizon
 from jaxlrl.agents.parts import checked, derived, part
 from jaxlrl.agents.protocol import State
 from jaxlrl.agents.setting import Setting
 from jaxlrl.arrays import BySlot, Index, Table, Values
-from jaxlrl.dp import sampling
 from jaxlrl.dp.support import Support
 from jaxlrl.sequences import TaskSequence
 
@@ -52,7 +51,7 @@ class PSRL(OverHorizon):
 
     def prepare(self, tasks: TaskSequence) -> Self:
         needed = math.log(_LEFT_OUT) / math.log(self.concentration / (self.concentration + 2))
-        sticks = 8 * math.ceil((needed + 1) / 8)
+        sticks = max(2 ** math.ceil(math.log2(needed + 1)), 8)
         return dataclasses.replace(self, sticks=sticks if 2 * sticks < tasks.example.num_states else None)
 
     def begin_episode(self, state: State, counts: Counts, setting: Setting) -> State:
@@ -69,7 +68,7 @@ class PSRL(OverHorizon):
             future = sum(support.expect(weights, values) for support, weights in rows)
             return jnp.minimum(reward + setting.gamma * future, cap[step])
 
-        return {"q": setting.plan(backup, counts.terminal)}
+        return {"q": setting.plan(backup, counts)}
 
     def draw_rows(self, key: Array, counts: Counts) -> list[tuple[Support, BySlot]]:
         """Returns a row of transitions for each pair, in pieces that add up.
@@ -86,8 +85,11 @@ class PSRL(OverHorizon):
         )
         weights = jax.nn.softmax(sampling.log_gamma(key, shapes), axis=0)
         for_state, for_break = sampling.words(key, (self.sticks, states, actions), _ATOMS)
-        kept, left, pieces = sampling.positive(for_break) ** (1 / self.concentration), weights[-1], []
-        for share in kept[:-1]:
-            pieces.append(left * (1 - share))
-            left = left * share
-        return [(counts.support, weights[:-1]), (Support(for_state % jnp.uint32(states)), jnp.stack([*pieces, left]))]
+        kept = sampling.positive(for_break).astype(dtype) ** (1 / self.concentration)
+        # The last state takes what is left of the stick.
+        pieces = jax.lax.scan(_break_off, weights[-1], kept.at[-1].set(0), unroll=8)[1]
+        return [(counts.support, weights[:-1]), (Support(for_state % jnp.uint32(states)), pieces)]
+
+
+def _break_off(stick: Table, kept: Table) -> tuple[Table, Table]:
+    return stick * kept, stick * (1 - kept)

@@ -42,4 +42,4 @@ class UCBVI(OverHorizon):
             hope = gain + setting.gamma * model.expect(values) + self.bonus * ranges[step] * share
             return jnp.minimum(hope, setting.bound[step])
 
-        return {"q": setting.plan(backup, counts.terminal)}
+        return {"q": setting.plan(backup, counts)}

@@ -29,6 +29,14 @@ class Minimum:
             raise TypeError("only one of the rules in a Minimum may hand over more than a table")
         checked(self, rules=tuple(flat))
 
+    @property
+    def any_refines(self) -> bool:
+        return any(isinstance(rule, Refining) for rule in self.rules)
+
+    @property
+    def any_withdraws(self) -> bool:
+        return any(map(_withdraws, self.rules))
+
     def init(self, setting: Setting) -> Each:
         return tuple(rule.init(told) for rule, _, told in self._each(self.rules, setting))
 

@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxlrl.agents.changes import apply, no_changes
 from jaxlrl.arrays import Flag, Index
-from jaxlrl.dp.compilation import call, unfused
+from jaxlrl.compilation import call, unfused
 from jaxlrl.engine.events import OneRun
 from jaxlrl.engine.jobs import Job, Schedule
 from jaxlrl.engine.records import Records

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxlrl import arguments
-from jaxlrl.envs.toy_text import from_table
+from jaxlrl.envs.importers.toy_text import from_table
 from jaxlrl.mdp import MDP
 
 _STARTS = ("initial_state_distrib", "isd")
@@ -57,7 +57,7 @@ def to_gymnasium(mdp: MDP, horizon: int | None = None) -> Any:
     if not isinstance(mdp, MDP):
         raise TypeError(f"expected one MDP, such as tasks[0], got {type(mdp).__name__}")
     _gymnasium()
-    from jaxlrl.envs.gym_env import TabularEnv
+    from jaxlrl.envs.importers.gym_env import TabularEnv
 
     return TabularEnv(mdp, None if horizon is None else arguments.integer("horizon", horizon))
 

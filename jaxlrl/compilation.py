@@ -16,8 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from jaxlrl import identity
 from jaxlrl.arguments import is_traced, uses_float64
-from jaxlrl.dp import identity
 from jaxlrl.machine import cores
 
 _CPU_OPTIONS: dict[str, Any] = {

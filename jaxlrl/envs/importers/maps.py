@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, overload
 
 from jaxlrl import arguments
-from jaxlrl.envs import rows as typed
 from jaxlrl.envs.families import pool
 from jaxlrl.envs.grids import MAX_CELLS, Cell, as_cells, grid
+from jaxlrl.envs.importers import rows as typed
 from jaxlrl.mdp import MDP
 from jaxlrl.tasks import Tasks
 

@@ -1,0 +1,1 @@
+"""Tasks from what people bring: maps, tables, files and Gymnasium."""
