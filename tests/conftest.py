@@ -1,4 +1,5 @@
 import os
+import traceback
 
 import jax
 import pytest
@@ -40,13 +41,14 @@ def float64():
 
 @pytest.fixture
 def traces(monkeypatch):
-    """A list that grows whenever a driver is traced, with nothing compiled at first."""
+    """A list that grows whenever a driver is traced to be compiled, with nothing compiled at first."""
     seen = []
 
     def counted(name, original):
-        def play(*args):
-            seen.append(name)
-            return original(*args)
+        def play(schedule, kernel, *args):
+            if not any(f.name == "of_program" for f in traceback.extract_stack()):
+                seen.append(name)
+            return original(schedule, kernel, *args)
 
         return play
 

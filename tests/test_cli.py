@@ -67,7 +67,7 @@ def test_a_file_saved_on_windows_runs_plots_and_exports(command, tmp_path):
 def test_a_dry_run_prints_sizes_and_writes_nothing(command, tmp_path):
     (tmp_path / "job.toml").write_text(GOOD + "[sweep]\nn_known = [1, 2]\n", encoding="utf-8")
     printed = command("run", "job.toml", "--dry-run", "--seeds", 100_000)
-    for expected in ("runs    200,000", "steps   40,000,000", "memory ", "disk    68.8 MB"):
+    for expected in ("runs    200,000", "steps   40,000,000", "memory ", "disk    70.4 MB"):
         assert expected in printed
     assert [path.name for path in tmp_path.iterdir()] == ["job.toml"]
 

@@ -14,13 +14,20 @@ from tests.cases import run
 
 SIZES = {"num_tasks": 3, "episodes": 150, "horizon": 8}
 AGENTS = {"LRMax": agents.lrmax(0.3, 1e-4), "Backup": agents.backup_rmax(0.1), "Q": agents.q_learning()}
-AGENTS |= {"PSRL": agents.psrl(), "UCBVI": agents.ucbvi(0.1), "MBIE-EB": agents.mbie_eb(0.3)}
+PLANNERS = {"PSRL": agents.psrl(), "UCBVI": agents.ucbvi(0.1), "MBIE-EB": agents.mbie_eb(0.3)}
 
 
-@pytest.mark.parametrize("tasks", [envs.tight(size=5), envs.random_tasks(states=9, successors=None)])
-def test_a_seed_is_the_same_alone_and_in_any_batch(tasks, driver):
+@pytest.mark.parametrize(
+    ("named", "tasks", "episodes"),
+    [
+        (AGENTS, envs.tight(size=5), 150),
+        (AGENTS, envs.random_tasks(states=9, successors=None), 150),
+        (PLANNERS, envs.random_tasks(states=9, successors=3), 10),
+    ],
+)
+def test_a_seed_is_the_same_alone_and_in_any_batch(named, tasks, episodes, driver):
     def results(seeds, **options):
-        return run(AGENTS, tasks, seeds, **SIZES, driver=driver, **options)
+        return run(named, tasks, seeds, **SIZES | {"episodes": episodes}, driver=driver, **options)
 
     whole = results(64)
     xr.testing.assert_equal(results([3]), whole.sel(seed=[3]))

@@ -105,7 +105,7 @@ def test_an_unchanged_rule_is_compiled_once_and_has_one_digest_in_every_process(
     assert bound(names["Own"]()) == bound(names["Own"](scale=2.0)) / 2 == 3
     assert len(traces) == 1
     function = "lambda x: jax.lax.cond(x > 0, jax.nn.relu, lambda y: jax.random.normal(jax.random.key(0)), x)"
-    code = f"import jax; from jaxlrl.dp import identity; print(identity.of_program({function}, [1.0]))"
+    code = f"import jax; from jaxlrl import identity; print(identity.of_program({function}, [1.0]))"
     assert python("-c", code).stdout.strip() == identity.of_program(eval(function), [1.0])
 
 

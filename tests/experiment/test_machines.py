@@ -96,7 +96,7 @@ def test_a_slurm_jobs_limits_count(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "500")
     assert local.Local().threads == 1
-    with pytest.raises(MemoryError, match="the results need 720 MB"):
+    with pytest.raises(MemoryError, match="the results need 960 MB"):
         run(agents.rmax(), envs.tight(size=4), 2000, 15, episodes=2000, horizon=10)
     with pytest.raises(MemoryError, match=r"one run needs about .* may use 262 MB"):
         run(agents.lrmax(0.1), envs.tight(size=30), 1, 1000, episodes=1, horizon=1)

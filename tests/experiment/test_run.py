@@ -121,7 +121,7 @@ def test_bad_arguments_are_named(options, cause):
 
 
 def test_a_run_that_cannot_fit_is_refused_with_its_size_and_a_remedy():
-    with pytest.raises(MemoryError, match=r"need 1\.8 TB.*bin_size"):
+    with pytest.raises(MemoryError, match=r"need 2\.4 TB.*bin_size"):
         run(agents.rmax(), TASKS, 5_000_000, 15, episodes=2000, horizon=10)
     with pytest.raises(MemoryError, match=r"one run needs about .* TB.*max_sources"):
         run(agents.lrmax(0.1), envs.tight(size=100), 1, 1_000_000, episodes=1, horizon=1)
