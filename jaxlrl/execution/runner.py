@@ -50,11 +50,8 @@ class Runner(NamedTuple):
 
     def answers(self, experiment: Experiment, cases: Iterable[int]) -> dict[int, dict[str, Any]]:
         """Returns what the trial runs of some cases give."""
-        wanted, most = set(cases), max(machine.SMALL // sizing.estimate(experiment, len(trial.SEEDS), 1).disk, 1)
-        groups = [[case for case in group.cases if case in wanted] for group in experiment.groups]
-        trials = (
-            trial.Trial(experiment, trial.SEEDS, own[i : i + most]) for own in groups for i in range(0, len(own), most)
-        )
+        wanted, most = sorted(cases), max(machine.SMALL // sizing.estimate(experiment, len(trial.SEEDS), 1).disk, 1)
+        trials = (trial.Trial(experiment, trial.SEEDS, wanted[i : i + most]) for i in range(0, len(wanted), most))
         blocks = self.place.compute(trials, lambda runs: None)
         return {case: found for block in blocks for case, found in trial.answers(block).items()}
 

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from jaxlrl.dp.horizon import value_of_earning
+from jaxlrl.engine.world import World
 from jaxlrl.execution.batch import Batch, Call, Widths
 from jaxlrl.experiment.definition import Experiment
+from jaxlrl.experiment.groups import Group
 from jaxlrl.experiment.results import Block
 from jaxlrl.tasks import Tasks
 
@@ -34,7 +36,13 @@ class Trial(Batch):
 
     def calls(self, widths: Widths) -> Iterator[Call]:
         """The runs of a call share a world, so those that assume different ranges of values get calls of their own."""
-        for call in super().calls(widths):
+
+        def filled(group: Group, world: World, total: int) -> tuple[int, int]:
+            """Threads that shared one group's few runs would wait for the same compilation."""
+            room = widths(group, world, total)[0]
+            return room, room
+
+        for call in super().calls(filled):
             jobs: Any = call.jobs
             ahead = value_of_earning(1.0, jobs.gamma, self.experiment.schedule.horizon)
             ranges = np.stack([jobs.r_min, np.minimum(jobs.r_max, jobs.agent.v_max / ahead)], axis=1)
